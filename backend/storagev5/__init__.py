@@ -1,0 +1,1 @@
+"""A typed store over Claude Code's state directory."""

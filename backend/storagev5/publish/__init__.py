@@ -1,0 +1,1 @@
+"""The one way in for a change: discipline, precondition, guard, earlier version."""

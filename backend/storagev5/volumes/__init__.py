@@ -1,0 +1,1 @@
+"""Where bytes live. A volume knows paths, and no keys."""

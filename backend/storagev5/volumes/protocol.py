@@ -1,0 +1,256 @@
+"""What every volume offers. All calls are synchronous and thread-safe, and raise only `StoreError`."""
+
+import enum
+import re
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, Self
+
+from storagev5.errors import NotFound
+
+Path = tuple[str, ...]
+"""Segments below the root. A first segment that starts with "/" is a host directory outside it."""
+
+PRIVATE: Path = (".statefs",)
+"""What statefs keeps for itself. No view shows it."""
+
+COPY_BYTES = 4 << 20
+ASIDE = re.compile(r"\.[0-9a-f]{16}\.aside")
+
+
+def new_aside_name() -> str:
+    return f".{os.urandom(8).hex()}.aside"
+
+
+def show(path: Path) -> str:
+    return "/".join(path) or "."
+
+
+def is_outside(path: Path) -> bool:
+    return bool(path) and path[0].startswith("/")
+
+
+class Stat(NamedTuple):
+    id: int
+    """Kept by renames and writes in place. It may be given again once its file is gone."""
+    mode: int
+    size: int
+    links: int
+    uid: int
+    gid: int
+    mtime_ns: int
+    ctime_ns: int
+    atime_ns: int
+
+    @property
+    def version(self) -> str:
+        return f"{self.id:x}-{self.size:x}-{self.mtime_ns:x}-{self.ctime_ns:x}"
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_directory(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_symlink(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def permissions(self) -> int:
+        return self.mode & 0o1777
+
+
+class Attributes(NamedTuple):
+    """What to change; None leaves a field alone. setuid and setgid bits are dropped."""
+
+    mode: int | None = None
+    atime_ns: int | None = None
+    mtime_ns: int | None = None
+
+
+class Usage(NamedTuple):
+    total_bytes: int
+    free_bytes: int
+    total_files: int
+    free_files: int
+
+
+class Rename(enum.Enum):
+    REPLACE = enum.auto()
+    NO_REPLACE = enum.auto()
+
+
+class ChangeKind(enum.Enum):
+    CREATED = enum.auto()
+    """Also a rename onto the name, whether or not it was taken."""
+    REMOVED = enum.auto()
+    MODIFIED = enum.auto()
+    LOST = enum.auto()
+    """Events were missed: anything may have changed, and every directory must be added again."""
+
+
+class Change(NamedTuple):
+    kind: ChangeKind
+    path: Path
+
+
+class OpenFile(Protocol):
+    """One file, which stays readable when its name is replaced or removed."""
+
+    opened: Stat
+    """As it was when opened."""
+
+    def stat(self) -> Stat: ...
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Short only at the end of the file."""
+
+    def write(self, offset: int, data: bytes) -> None: ...
+
+    def append(self, data: bytes) -> None:
+        """Add all of `data` at the end, or none of it. Not for a file opened to write at offsets."""
+
+    def truncate(self, size: int) -> None: ...
+
+    def set_attributes(self, attributes: Attributes) -> None: ...
+
+    def sync(self) -> None: ...
+
+    def has_bypassing_writer(self) -> bool:
+        """Whether a process may still write to this very file without taking the volume's lock."""
+
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self.stat().size if end is None else end
+        while start < end and (chunk := self.read(start, min(COPY_BYTES, end - start))):
+            yield chunk
+            start += len(chunk)
+
+    def read_all(self) -> bytes:
+        return b"".join(self.chunks())
+
+
+class StagedFile(OpenFile, Protocol):
+    """A new version that no listing shows. Closing it unpublished discards it."""
+
+    def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
+        """Take the name `path`, as `Volume.rename` would. It stays open for reading."""
+
+    def abandon(self) -> None:
+        """Give up publishing, so that its directory can be removed. It stays open."""
+
+
+class Watcher(Protocol):
+    """Changes to the entries of chosen directories, by any process. For use by one thread."""
+
+    def fileno(self) -> int:
+        """Readable when `read` has something."""
+
+    def add(self, directory: Path) -> bool:
+        """Watch the directory now at this path. False if its changes may go unreported.
+
+        Raises `NotFound` if there is none; its parent's watch tells when one appears.
+        """
+
+    def remove(self, directory: Path) -> None: ...
+
+    def read(self) -> list[Change]:
+        """Never blocks. Staging names are left out."""
+
+    def close(self) -> None: ...
+
+
+class Volume(Protocol):
+    name: str
+    """The root, safe to show: no password."""
+    config_home: Path
+    """The directory that holds `.claude.json`."""
+
+    def stat(self, path: Path) -> Stat | None:
+        """None if absent. A symlink is reported as one, unless it may be followed."""
+
+    def names(self, directory: Path) -> list[str]:
+        """Unsorted, without staging names."""
+
+    def scan(self, directory: Path) -> dict[str, Stat]:
+        """`names`, each with its `stat`."""
+
+    def readlink(self, path: Path) -> str:
+        """A target that leads to the same place from wherever the root is shown."""
+
+    def resolve(self, path: Path) -> Path:
+        """The path with the links that may be followed replaced by their targets."""
+
+    def outside(self, directory: str) -> Path | None:
+        """The path of a host directory: `()` if it is the root, None if absent or out of reach."""
+
+    def open(self, path: Path, *, allow_shared: bool = False) -> OpenFile:
+        """Open a regular file to read. Only `allow_shared` accepts a second hard link."""
+
+    def open_in_place(
+        self, path: Path, *, create: int | None = None, exclusive: bool = False, append: bool = False
+    ) -> OpenFile:
+        """Open to read and change. `create` is the mode that a missing file gets."""
+
+    def stage(self, path: Path, mode: int) -> StagedFile:
+        """Start an empty version beside `path`."""
+
+    def leftovers(self, directory: Path) -> list[str]:
+        """Staging names whose writer is gone. They can be opened, renamed and removed."""
+
+    def mkdir(self, path: Path, mode: int = 0o700) -> None: ...
+
+    def rmdir(self, path: Path) -> None: ...
+
+    def remove(self, path: Path) -> None:
+        """Remove anything but a directory. Of a followed link, only the link goes."""
+
+    def rename(
+        self, source: Path, target: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None
+    ) -> None:
+        """One step, in which `target` is never missing.
+
+        With `keep_as`, the file that was at `target` moves there. `CrossesBoundary` says that this
+        cannot be done without a copy, and that nothing has changed.
+        """
+
+    def set_attributes(self, path: Path, attributes: Attributes) -> None: ...
+
+    def sync_directory(self, directory: Path) -> None: ...
+
+    def lock(self, *paths: Path) -> AbstractContextManager[object]:
+        """Exclude every other statefs thread and process from changing these names. Re-entrant.
+
+        What is checked and changed inside is one step for them, so hold it briefly.
+        """
+
+    def watch(self) -> Watcher: ...
+
+    def usage(self) -> Usage: ...
+
+    def close(self) -> None: ...
+
+
+def walk(volume: Volume, directory: Path) -> Iterator[tuple[Path, Stat]]:
+    """Everything below a directory, parents first, in name order. What vanishes is passed over."""
+    try:
+        entries = volume.scan(directory)
+    except NotFound:
+        return
+    for name, found in sorted(entries.items()):
+        path = (*directory, name)
+        yield path, found
+        if found.is_directory:
+            yield from walk(volume, path)

@@ -1,0 +1,1 @@
+"""The statefs command and its FUSE filesystem."""

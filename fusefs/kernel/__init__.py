@@ -1,0 +1,1 @@
+"""Inodes, open files, kernel caches and errno. This layer knows no namespace."""

@@ -1,0 +1,1 @@
+"""What the mounted tree looks like. Views know no FUSE."""
