@@ -1,4 +1,6 @@
-"""Keeps users' text from acting on a terminal or a log."""
+"""Small judgements on users' text."""
+
+import json
 
 
 def printable(text: str) -> str:
@@ -6,3 +8,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def is_json_object(text: bytes) -> bool:
+    try:
+        return isinstance(json.loads(text, parse_int=str), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,14 +1,14 @@
 """What every volume offers. All calls are synchronous and thread-safe, and raise only `StoreError`."""
 
 import enum
-import re
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, Self
 
-from storagev5.errors import NotFound
+from storagev5.errors import NotFound, NotRegularFile, SharedInode, SymlinkRefused
 
 Path = tuple[str, ...]
 """Segments below the root. A first segment that starts with "/" is a host directory outside it."""
@@ -63,6 +63,24 @@ class Stat(NamedTuple):
     @property
     def permissions(self) -> int:
         return self.mode & 0o1777
+
+
+def symlink_refused(path: Path) -> SymlinkRefused:
+    return SymlinkRefused(
+        f"{show(path)}: is a symlink; to follow it, give --follow-links its target's directory"
+    )
+
+
+def not_regular(path: Path) -> NotRegularFile:
+    return NotRegularFile(f"{show(path)}: is not a regular file; move it away")
+
+
+def check_sole(path: Path, mode: int, links: int) -> None:
+    """Refuse anything but a regular file with one name."""
+    if not stat.S_ISREG(mode):
+        raise symlink_refused(path) if stat.S_ISLNK(mode) else not_regular(path)
+    if links > 1:
+        raise SharedInode(f"{show(path)}: has a second hard link; replace it with a copy")
 
 
 class Attributes(NamedTuple):

@@ -1,0 +1,44 @@
+"""Appends that keep records whole."""
+
+from storagev5.errors import TooLarge
+from storagev5.limits import MAX_RECORD_BYTES
+from storagev5.text import is_json_object
+from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
+
+
+def check_record_size(path: Path, size: int) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise TooLarge(f"{show(path)}: a record may have at most {MAX_RECORD_BYTES >> 20} MiB; split it")
+
+
+class Appender:
+    """Adds to whichever file has the name, so that it follows a compaction or a rewrite."""
+
+    __slots__ = ("_json_lines", "_volume", "file", "path")
+
+    def __init__(self, volume: Volume, path: Path, file: OpenFile, json_lines: bool) -> None:
+        self._volume = volume
+        self._json_lines = json_lines
+        self.path: Path | None = path
+        """None once the name is known to be gone."""
+        self.file = file
+
+    def append(self, data: bytes) -> Stat:
+        path = self.path
+        if path is None:
+            return self._add(data, self.file.stat())
+        with self._volume.lock(path):
+            current = self._volume.stat(path)
+            if current is not None and (current.id != self.file.opened.id or current.links > 1):
+                replacement = self._volume.open_in_place(path, append=True)
+                self.file.close()
+                self.file, current = replacement, replacement.opened
+            return self._add(data, current or self.file.stat())
+
+    def _add(self, data: bytes, current: Stat) -> Stat:
+        torn = self._json_lines and current.size and self.file.read(current.size - 1, 1) != b"\n"
+        self.file.append(b"\n" + data if torn and is_json_object(data.partition(b"\n")[0]) else data)
+        return self.file.stat()
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,129 @@
+"""Open and staged files of the disk volume."""
+
+import contextlib
+import fcntl
+import os
+import signal
+from collections.abc import Callable
+
+from storagev5.volumes.disk.directories import Borrowed
+from storagev5.volumes.disk.renames import Name
+from storagev5.volumes.disk.syscalls import descriptor_path, names_own_path, to_stat
+from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat
+
+Move = Callable[[Name, Path, Rename, Path | None], None]
+
+
+def apply_attributes(target: int | str, attributes: Attributes) -> None:
+    mode, atime_ns, mtime_ns = attributes
+    if mode is not None:
+        os.chmod(target, mode & 0o1777)
+    if atime_ns is None and mtime_ns is None:
+        return
+    if atime_ns is None or mtime_ns is None:
+        found = os.stat(target)
+        atime_ns = found.st_atime_ns if atime_ns is None else atime_ns
+        mtime_ns = found.st_mtime_ns if mtime_ns is None else mtime_ns
+    os.utime(target, ns=(atime_ns, mtime_ns))
+
+
+class DiskFile(OpenFile):
+    def __init__(self, fd: int, path: Path, opened: os.stat_result, writable: bool) -> None:
+        self._fd = fd
+        self._writable = writable
+        self.path = path
+        self.opened = to_stat(opened)
+
+    @names_own_path
+    def stat(self) -> Stat:
+        return to_stat(os.fstat(self._fd))
+
+    @names_own_path
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._fd, size, offset)
+
+    @names_own_path
+    def write(self, offset: int, data: bytes) -> None:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
+
+    @names_own_path
+    def append(self, data: bytes) -> None:
+        with self._writing() as fd:
+            written = 0
+            try:
+                while written < len(data):
+                    written += os.write(fd, memoryview(data)[written:])
+            except OSError:
+                if written and (end := os.lseek(fd, 0, os.SEEK_CUR)) == os.fstat(fd).st_size:
+                    os.ftruncate(fd, end - written)
+                raise
+
+    @names_own_path
+    def truncate(self, size: int) -> None:
+        with self._writing() as fd:
+            os.ftruncate(fd, size)
+
+    def _writing(self) -> Borrowed:
+        """An appender is a reader between its writes, so that a lease finds only bypassing writers."""
+        if self._writable:
+            return Borrowed(self._fd, False)
+        return Borrowed(os.open(descriptor_path(self._fd), os.O_WRONLY | os.O_APPEND), True)
+
+    @names_own_path
+    def set_attributes(self, attributes: Attributes) -> None:
+        apply_attributes(self._fd, attributes)
+
+    @names_own_path
+    def sync(self) -> None:
+        os.fsync(self._fd)
+
+    def has_bypassing_writer(self) -> bool:
+        try:
+            # Breaking a lease signals its holder, and the default SIGIO would kill this process.
+            fcntl.fcntl(self._fd, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(self._fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError:
+            return True
+        fcntl.fcntl(self._fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        return False
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            with contextlib.suppress(OSError):
+                os.close(fd)
+
+
+class DiskStagedFile(DiskFile, StagedFile):
+    """Holds a flock until published, which is how a leftover is told from work in progress."""
+
+    def __init__(self, fd: int, path: Path, opened: os.stat_result, aside: Name, move: Move) -> None:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        super().__init__(fd, path, opened, writable=True)
+        self._aside: Name | None = aside
+        self._move = move
+
+    @names_own_path
+    def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
+        assert self._aside is not None
+        self._move(self._aside, path, how, keep_as)
+        self.path, aside, self._aside = path, self._aside, None
+        with contextlib.suppress(OSError), Borrowed(aside[0], True):
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
+
+    def abandon(self) -> None:
+        aside, self._aside = self._aside, None
+        if aside is not None:
+            discard(*aside)
+            os.close(aside[0])
+
+    def close(self) -> None:
+        self.abandon()
+        super().close()
+
+
+def discard(directory_fd: int, name: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(name, dir_fd=directory_fd)

@@ -1,0 +1,65 @@
+"""Which store a `--root`, or its absence, means."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from storagev5.volumes.disk.volume import DiskVolume
+from storagev5.volumes.mount_table import is_statefs
+from storagev5.volumes.protocol import Volume
+
+ROOT_XATTR = "user.statefs.root"
+"""A mount's directories answer this with the `Root` behind them, as JSON."""
+
+
+class Root(NamedTuple):
+    location: str
+    config_home: str | None = None
+    """Where `.claude.json` lies, if not in the root."""
+    via: str | None = None
+    """How to reach a root that its own mount covers."""
+    follow_links: tuple[str, ...] = ()
+
+
+def is_url(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def default_location() -> str:
+    return os.environ.get("STATEFS_ROOT") or os.environ.get("CLAUDE_CONFIG_DIR") or _home_root()
+
+
+def _home_root() -> str:
+    return os.path.expanduser("~/.claude")
+
+
+def find_root(location: str | os.PathLike[str] | None = None, follow_links: Iterable[str] = ()) -> Root:
+    location = default_location() if location is None else os.fspath(location)
+    if is_url(location):
+        return Root(location)
+    location = os.path.expanduser(location)
+    followed = tuple(os.path.abspath(os.path.expanduser(directory)) for directory in follow_links)
+    behind = _behind_mount(location)
+    if behind is not None:
+        return behind._replace(follow_links=(*behind.follow_links, *followed))
+    real, named = os.path.realpath(location), os.environ.get("CLAUDE_CONFIG_DIR")
+    in_home = real == os.path.realpath(_home_root()) and not (named and os.path.realpath(named) == real)
+    return Root(real, os.path.expanduser("~") if in_home else None, None, followed)
+
+
+def _behind_mount(location: str) -> Root | None:
+    # Anyone can set an xattr on a plain directory, so only a mount's answer is believed.
+    try:
+        answer = os.getxattr(location, ROOT_XATTR)
+    except OSError:
+        return None
+    return Root(*json.loads(answer)) if is_statefs(location) else None
+
+
+def open_volume(root: Root, *, fence: str | None = None) -> Volume:
+    if is_url(root.location):
+        from storagev5.volumes.postgres import open_postgres
+
+        return open_postgres(root.location)
+    return DiskVolume(root.location, root.follow_links, root.config_home, via=root.via, fence=fence)
