@@ -19,7 +19,7 @@ class Traits(NamedTuple):
     """Grows by lines, and has no size limit."""
     json_lines: bool = False
     working: bool = False
-    """A temporary, lock or backup name that is no key."""
+    """A temporary, lock or backup name that is no key; of keys, only the unmistakable (`X~`, `.X.swp`)."""
     secret: bool = False
     kept: bool = False
     """Earlier versions are kept for undo."""

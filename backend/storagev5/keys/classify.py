@@ -1,0 +1,81 @@
+"""Decides the traits of a file from its path alone."""
+
+import re
+from functools import lru_cache
+
+from storagev5.keys.declarations import GLOBAL_CONFIG
+from storagev5.keys.parsing import SHAPES_BY_TOP, Parsed, from_disk
+from storagev5.keys.shapes import Kind, Segments
+from storagev5.keys.traits import Discipline, Traits
+from storagev5.keys.working import is_transient, is_working_name, served_names
+
+_DOCUMENT_SUFFIXES = frozenset(
+    """bash cfg cjs conf css csv env fish htm html ini js json json5 jsonc jsonl jsx markdown md mdc mdx mjs
+    pl ps1 py rb rst sh sql svg toml ts tsv tsx txt xml yaml yml zsh""".split()  # noqa: SIM905
+)
+_LOOSE_SECRETS = (
+    r"\.credentials\.json|ide/[^/]+\.lock|channels/[^/]+/\.env"
+    r"|\.oauth_token|\.api_key|\.session_ingress_token|\.device-keys\.json"
+)
+
+
+def is_document(name: str) -> bool:
+    _, dot, suffix = name.rpartition(".")
+    return bool(dot) and suffix.lower() in _DOCUMENT_SUFFIXES
+
+
+def _names_secret(segments: Segments) -> bool:
+    text = "/".join(segments)
+    return bool(re.fullmatch(_LOOSE_SECRETS, text)) or any(
+        shape.secret and re.fullmatch(shape.secret, text, re.DOTALL)
+        for shape in SHAPES_BY_TOP.get(segments[0], ())
+    )
+
+
+def is_secret(segments: Segments) -> bool:
+    """A credential, or a working copy of one."""
+    return _names_secret(segments) or any(
+        _names_secret((*segments[:-1], name)) for name in served_names(segments[-1])
+    )
+
+
+@lru_cache(maxsize=4096)
+def traits_of(segments: Segments) -> Traits:
+    """`segments` is a path as the disk patterns write it."""
+    if parsed := from_disk(segments):
+        return _traits_of_key(parsed, segments)
+    name = segments[-1]
+    working = is_working_name(name)
+    return Traits(
+        namespace=None,
+        discipline=Discipline.ATOMIC if is_document(name) and not working else Discipline.IN_PLACE,
+        stream=name.endswith(".jsonl"),
+        json_lines=name.endswith(".jsonl"),
+        working=working,
+        secret=is_secret(segments),
+        checkpoint=segments[0] == "file-history" and not working,
+    )
+
+
+def _traits_of_key(parsed: Parsed, segments: Segments) -> Traits:
+    shape, name = parsed.shape, segments[-1]
+    has_free_name = shape.mount.parts[-1].text.endswith("}")
+    working = has_free_name and is_transient(name)
+    secret = is_secret(segments)
+    in_place = (
+        working
+        or (has_free_name and name.endswith(".lock"))
+        or (shape.kind is Kind.TREE and not is_document(name))
+        or (shape.in_place is not None and re.fullmatch(shape.in_place, "/".join(segments), re.DOTALL))
+    )
+    return Traits(
+        namespace=shape.namespace,
+        discipline=Discipline.IN_PLACE if in_place else shape.discipline,
+        stream=shape.kind is Kind.STREAM,
+        json_lines=name.endswith(".jsonl"),
+        working=working,
+        secret=secret,
+        kept=shape.kept and not working and not secret,
+        checkpoint=shape.checkpoint,
+        global_config=shape is GLOBAL_CONFIG,
+    )
