@@ -1,0 +1,1 @@
+"""Transcripts: appending, compaction and tombstones."""
