@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, Self
 
-from storagev5.errors import NotFound, NotRegularFile, SharedInode, SymlinkRefused
+from storagev5.errors import NotFound, NotRegularFile, SharedInode, SymlinkRefused, TooLarge
 
 Path = tuple[str, ...]
 """Segments below the root. A first segment that starts with "/" is a host directory outside it."""
@@ -73,6 +73,10 @@ def symlink_refused(path: Path) -> SymlinkRefused:
 
 def not_regular(path: Path) -> NotRegularFile:
     return NotRegularFile(f"{show(path)}: is not a regular file; move it away")
+
+
+def too_large(path: Path, limit: int) -> TooLarge:
+    return TooLarge(f"{show(path)}: is too large to read at once (over {limit >> 20} MiB); read it in pieces")
 
 
 def check_sole(path: Path, mode: int, links: int) -> None:
@@ -216,6 +220,13 @@ class Volume(Protocol):
 
     def open(self, path: Path, *, allow_shared: bool = False) -> OpenFile:
         """Open a regular file to read. Only `allow_shared` accepts a second hard link."""
+
+    def read(self, path: Path, limit: int, allow_shared: bool = False) -> tuple[bytes, Stat]:
+        """A whole file, and its `stat` from before it was read. `TooLarge` past `limit` bytes."""
+        with self.open(path, allow_shared=allow_shared) as file:
+            if file.opened.size > limit:
+                raise too_large(path, limit)
+            return file.read_all(), file.opened
 
     def open_in_place(
         self, path: Path, *, create: int | None = None, exclusive: bool = False, append: bool = False

@@ -1,0 +1,76 @@
+"""Rewrites a stream while others append to it."""
+
+import time
+from collections.abc import Iterable
+
+from storagev5.errors import InvalidArgument, IoFailure, NotDurable, PublishFailed, VersionChanged
+from storagev5.publish.client_locks import client_lock
+from storagev5.publish.files import stamp
+from storagev5.publish.witness import Unchanged, take_witness
+from storagev5.publish.writes import Write, publish_failed
+from storagev5.volumes.protocol import OpenFile, StagedFile, Stat, show
+
+_PATIENCE_SECONDS = 0.5
+
+
+class StreamBusy(VersionChanged):
+    """A process that bypasses statefs has the stream open to write. Nothing was changed."""
+
+    code = "stream-busy"
+
+
+def replace_stream(
+    write: Write, source: OpenFile, chunks: Iterable[bytes], preserve_from: int | None
+) -> Stat:
+    """Publish `chunks`, and after them all that `source` holds from `preserve_from` on."""
+    volume, path = write.publisher.volume, write.path
+    witness = take_witness(source, path)
+    guard = Unchanged(volume, witness.unchanged)
+    if write.precondition is not None:
+        write.precondition.check(path, source.stat())
+    start = witness.size if preserve_from is None else preserve_from
+    seen = write.precondition.size if isinstance(write.precondition, Unchanged) else witness.size
+    if start not in (0, seen) and (start < 0 or source.read(start - 1, 1) != b"\n"):
+        raise InvalidArgument(f"{show(path)}: no record starts at byte {start}; give a record's end")
+    mode = source.opened.permissions if write.mode is None else write.mode
+    try:
+        with volume.stage(path, mode) as staged:
+            size = 0
+            for chunk in chunks:
+                staged.write(size, chunk)
+                size += len(chunk)
+            return _take_over(write, guard, source, staged, size - start, start)
+    except (PublishFailed, NotDurable):
+        raise
+    except IoFailure as error:
+        raise publish_failed(error) from error
+
+
+def _take_over(
+    write: Write, guard: Unchanged, source: OpenFile, staged: StagedFile, shift: int, copied: int
+) -> Stat:
+    volume, path = write.publisher.volume, write.path
+
+    def catch_up() -> None:
+        nonlocal copied
+        for chunk in source.chunks(copied):
+            staged.write(copied + shift, chunk)
+            copied += len(chunk)
+
+    catch_up()
+    staged.sync()
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        with client_lock(volume, path), volume.lock(path):
+            guard.check(path, volume.stat(path))
+            if not source.has_bypassing_writer():
+                catch_up()
+                stamp(staged)
+                published = write.publisher.publish(staged, path, write.precondition, program=write.program)
+                catch_up()
+                return published
+        if time.monotonic() > deadline:
+            raise StreamBusy(
+                f"{show(path)}: another program is writing to it; try again when it has closed it"
+            )
+        time.sleep(0.005)
