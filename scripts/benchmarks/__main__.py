@@ -16,7 +16,8 @@ import traceback
 from pathlib import Path
 
 from scripts.benchmarks.kit import Bench
-from tests.support import npm  # noqa: F401  Remembers the installers' environment before HOME changes.
+from scripts.benchmarks.kit.mounts import LABELS
+from scripts.benchmarks.kit.workloads import LOADS
 
 SUITES = [
     module.name
@@ -36,13 +37,15 @@ def parse_arguments():
     add("--json", action="store_true", help="print one JSON document instead")
     add("--quick", action="store_true", help="tiny sizes, to try the benchmark itself")
     add("--rounds", type=int, help="turns that each contender gets (default: 5)")
-    add("--loads", type=names, default=(), metavar="A,B", help="only these loads, such as stat,append")
-    add("--contenders", type=names, default=(), metavar="A,B", help="only these, such as bindfs,legacy")
+    add("--loads", type=names, default=(), metavar="A,B", help=f"only these of: {', '.join(LOADS)}")
+    add("--contenders", type=names, default=(), metavar="A,B", help=f"only these of: {', '.join(LABELS)}")
     add("--seed", type=int, default=random.randrange(10**6), help="of the generated trees (default: random)")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the loads suite's result")
     add("--dir", type=Path, help="where to work (default: the temporary directory)")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - {"all", *SUITES}:
-        parser.error(f"no suite named {', '.join(unknown)}; there are: {', '.join(SUITES)}")
+    for kind, known in {"suites": ["all", *SUITES], "contenders": LABELS}.items():
+        if unknown := set(getattr(arguments, kind)) - set(known):
+            parser.error(f"no such {kind}: {', '.join(unknown)}; there are: {', '.join(known)}")
     arguments.suites = SUITES if "all" in arguments.suites else arguments.suites or ["loads"]
     return arguments
 
@@ -66,6 +69,7 @@ def run_suite(name, arguments):
             arguments.rounds or (1 if arguments.quick else 5),
             arguments.loads,
             arguments.contenders,
+            arguments.chart,
         )
         # The default root is the real ~/.claude, so nothing here may see the real HOME.
         os.environ["HOME"] = str(bench.scratch("home"))

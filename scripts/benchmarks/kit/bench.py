@@ -25,6 +25,7 @@ class Bench:
     rounds: int = 5
     loads: tuple = ()
     contenders: tuple = ()
+    chart: Path | None = None
 
     def scratch(self, name="scratch"):
         """A new empty directory."""
@@ -35,7 +36,9 @@ class Bench:
 
     def chosen_loads(self, loads):
         """Those of a dictionary's loads that `--loads` leaves."""
-        return {name: load for name, load in loads.items() if not self.loads or name in self.loads}
+        chosen = {name: load for name, load in loads.items() if not self.loads or name in self.loads}
+        check(chosen, f"--loads names none of this suite's: {', '.join(loads)}")
+        return chosen
 
     def chosen_contenders(self, *defaults):
         return self.contenders or defaults

@@ -1,11 +1,13 @@
 """Clocks. Times are in milliseconds."""
 
 import math
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from scripts.benchmarks.kit.bench import check
 
@@ -20,16 +22,22 @@ def median_ms(work, rounds=5):
     return statistics.median(timed(work) for _ in range(rounds))
 
 
-def alternate(measures, rounds):
-    """The median of each named measure, a function that returns a figure.
-
-    They take turns, in an order that rotates, so that drift and the scheduler treat them alike.
-    """
-    names = list(measures)
-    figures = {name: [] for name in names}
+def in_turns(names, rounds):
+    """Each name once a round, in an order that rotates, so that drift and the scheduler treat them alike."""
+    names = list(names)
     for turn in range(rounds):
         first = turn % len(names)
-        for name in names[first:] + names[:first]:
+        yield from names[first:] + names[:first]
+
+
+def alternate(measures, rounds, enough=math.inf):
+    """The median of each named measure, a function that returns a figure.
+
+    One whose figures add up to `enough` takes no more turns.
+    """
+    figures = {name: [] for name in measures}
+    for name in in_turns(measures, rounds):
+        if sum(figures[name]) < enough:
             figures[name].append(measures[name]())
     return {name: statistics.median(values) for name, values in figures.items()}
 
@@ -55,3 +63,13 @@ def run_child(command, input=b"", statuses=(0,), **options):
         ms = (time.perf_counter() - start) * 1000
         check(done.returncode in statuses, f"{measured[4:]} exited {done.returncode}: {done.stderr[-500:]}")
         return Child(ms, int(usage.read()) / 1024, done.stdout)
+
+
+def drop_caches(what=3):
+    """Empty the kernel's caches (2: names and inodes; 3: pages too). False where that is not allowed."""
+    os.sync()
+    try:
+        Path("/proc/sys/vm/drop_caches").write_text(str(what))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,40 @@
+"""The first walk and the first reads after mounting, with the disk's cache full and empty."""
+
+import os
+from statistics import median
+
+from scripts.benchmarks.kit import Target
+from scripts.benchmarks.kit.mounts import OURS, VIEWS, mounted
+from scripts.benchmarks.kit.races import Times
+from scripts.benchmarks.kit.timing import drop_caches, in_turns
+from scripts.benchmarks.kit.workloads import make_loads, measure, populated_root
+
+
+def run(bench):
+    loads = make_loads(bench, ["find", "read", "scan"])
+    root = populated_root(bench, loads)
+    contenders = bench.chosen_contenders("ext4", *OURS, "bindfs", "overlay")
+    os.sync()
+
+    def first_times(empty_caches):
+        figures = {(load, name): [] for load in loads for name in contenders}
+        for name in in_turns(contenders, min(bench.rounds, 3)):
+            with mounted(bench, name, root) as site:
+                if empty_caches:
+                    drop_caches()
+                for load in loads:
+                    figures[load, name].append(measure(loads[load], site))
+        return Times({pair: median(values) for pair, values in figures.items()})
+
+    times = first_times(empty_caches=False)
+    yield times.table("First use after mounting; the disk's cache is full", loads, targets(times))
+    if not bench.quick and drop_caches():
+        times = first_times(empty_caches=True)
+        yield times.table("First use after mounting; every cache is empty", loads, targets(times))
+
+
+def targets(times):
+    if times.among("bindfs") and (views := times.among(*VIEWS)):
+        for load in times.loads:
+            ratio = max(times[load, view] for view in views) / times[load, "bindfs"]
+            yield Target(f"Time against bindfs: first {load}", ratio, at_most=1.5)
