@@ -8,7 +8,7 @@ from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stamp
 from storagev5.publish.witness import Unchanged, take_witness
 from storagev5.publish.writes import Write, publish_failed
-from storagev5.volumes.protocol import OpenFile, StagedFile, Stat, show
+from storagev5.volumes.protocol import Attributes, OpenFile, StagedFile, Stat, show
 
 _PATIENCE_SECONDS = 0.5
 
@@ -20,7 +20,7 @@ class StreamBusy(VersionChanged):
 
 
 def replace_stream(
-    write: Write, source: OpenFile, chunks: Iterable[bytes], preserve_from: int | None
+    write: Write, source: OpenFile, chunks: Iterable[bytes], preserve_from: int | None, keep_mtime: bool
 ) -> Stat:
     """Publish `chunks`, and after them all that `source` holds from `preserve_from` on."""
     volume, path = write.publisher.volume, write.path
@@ -39,7 +39,7 @@ def replace_stream(
             for chunk in chunks:
                 staged.write(size, chunk)
                 size += len(chunk)
-            return _take_over(write, guard, source, staged, size - start, start)
+            return _take_over(write, guard, source, staged, size - start, start, keep_mtime)
     except (PublishFailed, NotDurable):
         raise
     except IoFailure as error:
@@ -47,7 +47,13 @@ def replace_stream(
 
 
 def _take_over(
-    write: Write, guard: Unchanged, source: OpenFile, staged: StagedFile, shift: int, copied: int
+    write: Write,
+    guard: Unchanged,
+    source: OpenFile,
+    staged: StagedFile,
+    shift: int,
+    copied: int,
+    keep_mtime: bool,
 ) -> Stat:
     volume, path = write.publisher.volume, write.path
 
@@ -66,6 +72,8 @@ def _take_over(
             if not source.has_bypassing_writer():
                 catch_up()
                 stamp(staged)
+                if keep_mtime:
+                    staged.set_attributes(Attributes(mtime_ns=source.stat().mtime_ns))
                 published = write.publisher.publish(staged, path, write.precondition, program=write.program)
                 catch_up()
                 return published

@@ -6,11 +6,13 @@ import time
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, TypeAlias
 
-from storagev5.errors import InvalidKey, NotFound
+from storagev5.errors import InvalidArgument, InvalidKey, NotFound
 from storagev5.keys.layout import Layout
 from storagev5.keys.parsing import from_mount_path
+from storagev5.keys.scopes import Scope
 from storagev5.keys.shapes import PROJECT
 from storagev5.keys.traits import Traits
+from storagev5.keys.working import LOCK
 from storagev5.publish.client_locks import WAIT_SECONDS, client_lock
 from storagev5.publish.publisher import Publisher
 from storagev5.publish.writes import with_parents
@@ -75,12 +77,21 @@ class StoreBase:
         return place
 
     def lock(
-        self, key: KeyLike, *, retries: int | None = None, timeout: float = WAIT_SECONDS
+        self, key: "KeyLike | Scope", *, retries: int | None = None, timeout: float = WAIT_SECONDS
     ) -> AbstractContextManager[None]:
-        """Hold the client's own lock on a key. It excludes `update` and `IfMatch` writes in other threads."""
-        path = self._place(key)[1]
+        """Hold the client's own lock on a key. It excludes `update` and `IfMatch` writes in other threads.
+
+        The lock of a `Scope` is that of the file `.lock` in its directory, as the client locks a task list.
+        """
+        path = self._scope_lock(key) if isinstance(key, Scope) else self._place(key)[1]
         with_parents(self.volume, path, lambda: self._require_directory(path[:-1]))
         return client_lock(self.volume, path, retries=retries, timeout=timeout)
+
+    def _scope_lock(self, scope: Scope) -> Path:
+        directories = self.layout.directories(scope)
+        if len(directories) != 1:
+            raise InvalidArgument(f"{scope}: lies in several directories, so it has no one lock; lock a key")
+        return (*directories[0], LOCK)
 
     def _require_directory(self, directory: Path) -> None:
         if self.volume.stat(directory) is None:

@@ -171,11 +171,13 @@ class Streams(Values):
         *,
         mode: int | None = None,
         make_parents: bool = False,
+        keep_mtime: bool = False,
     ) -> str:
         """Atomically put `records` in place of the bytes before `preserve_from`, and return the version.
 
         `preserve_from` defaults to the `seq` of an `IfUnchangedThrough`, else to the present end.
-        `records` may be a generator that reads this very stream.
+        `records` may be a generator that reads this very stream. `keep_mtime` is for a rewrite that
+        is no activity: the client orders and expires sessions by that time.
         """
         _, path, traits = self._place(key)
         if preserve_from is None and isinstance(precondition, IfUnchangedThrough):
@@ -192,7 +194,7 @@ class Streams(Values):
             write.precondition = IfAbsent()
             return write.atomically(chunks).version
         with source:
-            return replace_stream(write, source, chunks, preserve_from).version
+            return replace_stream(write, source, chunks, preserve_from, keep_mtime).version
 
 
 def _check_appendable(what: str, line: bytes, json_lines: bool) -> None:

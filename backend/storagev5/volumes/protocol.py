@@ -143,6 +143,10 @@ class OpenFile(Protocol):
 
     def sync(self) -> None: ...
 
+    def epoch(self) -> str | None:
+        """Differs once statefs has changed bytes that existed, or `id` is another file's. None if unknown."""
+        return None
+
     def has_bypassing_writer(self) -> bool:
         """Whether a process may still write to this very file without taking the volume's lock."""
 

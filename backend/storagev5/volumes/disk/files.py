@@ -6,12 +6,15 @@ import os
 import signal
 from collections.abc import Callable
 
+from storagev5.volumes.disk import epochs
 from storagev5.volumes.disk.directories import Borrowed
 from storagev5.volumes.disk.renames import Name
 from storagev5.volumes.disk.syscalls import descriptor_path, names_own_path, to_stat
 from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat
 
 Move = Callable[[Name, Path, Rename, Path | None], None]
+
+_NOTHING = contextlib.nullcontext()
 
 
 def apply_attributes(target: int | str, attributes: Attributes) -> None:
@@ -45,8 +48,16 @@ class DiskFile(OpenFile):
     @names_own_path
     def write(self, offset: int, data: bytes) -> None:
         written = 0
-        while written < len(data):
-            written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
+        with self._changing_from(self._fd, offset):
+            while written < len(data):
+                written += os.pwrite(self._fd, memoryview(data)[written:], offset + written)
+
+    def _changing_from(self, fd: int, offset: int) -> contextlib.AbstractContextManager[None]:
+        """Only logs are read by their tails, so only they pay for an epoch."""
+        return epochs.changing_from(fd, offset) if self.path[-1].endswith(".jsonl") else _NOTHING
+
+    def epoch(self) -> str | None:
+        return epochs.epoch(self._fd)
 
     @names_own_path
     def append(self, data: bytes) -> None:
@@ -62,7 +73,7 @@ class DiskFile(OpenFile):
 
     @names_own_path
     def truncate(self, size: int) -> None:
-        with self._writing() as fd:
+        with self._writing() as fd, self._changing_from(fd, size):
             os.ftruncate(fd, size)
 
     def _writing(self) -> Borrowed:
