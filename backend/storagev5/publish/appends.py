@@ -1,6 +1,8 @@
 """Appends that keep records whole."""
 
-from storagev5.errors import TooLarge
+import contextlib
+
+from storagev5.errors import NotFound, TooLarge
 from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
@@ -27,7 +29,11 @@ class Appender:
         path = self.path
         if path is None:
             return self._add(data, self.file.stat())
-        with self._volume.lock(path):
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(self._volume.lock(path))
+            except NotFound:
+                return self._add(data, self.file.stat())  # Its directory is gone, and so is the name.
             current = self._volume.stat(path)
             if current is not None and (current.id != self.file.opened.id or current.links > 1):
                 replacement = self._volume.open_in_place(path, append=True)

@@ -5,9 +5,9 @@ copy's fresh mtime would make a later rewind report success and restore nothing.
 """
 
 import contextlib
-from itertools import zip_longest
 
 from storagev5.errors import StoreError
+from storagev5.publish.files import same_bytes
 from storagev5.volumes.protocol import Attributes, OpenFile, Path, Volume
 
 _REMEMBERED = 4096
@@ -28,5 +28,5 @@ class RefusedLinks:
         if source is None:
             return
         with contextlib.suppress(StoreError), self._volume.open(source, allow_shared=True) as original:
-            if all(ours == theirs for ours, theirs in zip_longest(copy.chunks(), original.chunks())):
+            if same_bytes(copy, original):
                 copy.set_attributes(Attributes(mtime_ns=original.opened.mtime_ns))

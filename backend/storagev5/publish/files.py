@@ -1,10 +1,11 @@
 """Small steps on a volume that several kinds of change share."""
 
 import contextlib
+import operator
 import time
 
 from storagev5.errors import AlreadyExists, NotFound
-from storagev5.volumes.protocol import Attributes, OpenFile, Path, StagedFile, Volume
+from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat, Volume
 
 
 def make_directories(volume: Volume, directory: Path) -> list[Path]:
@@ -39,7 +40,44 @@ def stage_copy(volume: Volume, source: OpenFile, beside: Path, end: int | None =
     return staged
 
 
+def store_copy(volume: Volume, source: OpenFile, target: Path, how: Rename, mode: int | None = None) -> None:
+    """Publish a synced copy, for when no rename can do it."""
+    with stage_copy(volume, source, target) as copy:
+        if mode is not None:
+            copy.set_attributes(Attributes(mode=mode))
+        copy.sync()
+        copy.publish(target, how)
+
+
+def same_bytes(one: OpenFile, other: OpenFile) -> bool:
+    return one.stat().size == other.stat().size and all(map(operator.eq, one.chunks(), other.chunks()))
+
+
 def stamp(file: OpenFile) -> None:
     """The kernel's own stamps are a clock tick coarse, and a version must change with every write."""
     now = time.time_ns()
     file.set_attributes(Attributes(None, now, now))
+
+
+def lasting_id(found: Stat) -> int:
+    """The part of an id that outlasts a reboot, which may renumber the devices."""
+    return found.id & (1 << 64) - 1
+
+
+def read_if_present(volume: Volume, path: Path) -> bytes | None:
+    try:
+        with volume.open(path, allow_shared=True) as file:
+            return file.read_all()
+    except NotFound:
+        return None
+
+
+def write_private(volume: Volume, path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replace one of statefs's own small files."""
+    with volume.stage(path, 0o600) as staged:
+        staged.write(0, data)
+        if durable:
+            staged.sync()
+        staged.publish(path)
+    if durable:
+        volume.sync_directory(path[:-1])

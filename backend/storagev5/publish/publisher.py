@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 
 from storagev5.errors import (
     CrossesBoundary,
@@ -14,15 +15,20 @@ from storagev5.errors import (
 )
 from storagev5.keys.layout import Layout
 from storagev5.keys.traits import Discipline, Traits
+from storagev5.keys.working import is_working_name
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.appends import Appender
 from storagev5.publish.checkpoints import RefusedLinks
 from storagev5.publish.config_guard import guard_config
-from storagev5.publish.files import stage_copy
+from storagev5.publish.files import stage_copy, store_copy
+from storagev5.publish.keeper import Keeper, Slot, is_disk_full
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
 from storagev5.publish.versions import Reason, Versions
+from storagev5.text import printable
 from storagev5.volumes.protocol import OpenFile, Path, Rename, StagedFile, Stat, Volume, check_sole, show
 from storagev5.volumes.waiting import about_to_wait
+
+_log = logging.getLogger(__name__)
 
 
 def check_value_size(path: Path, size: int, traits: Traits) -> None:
@@ -39,7 +45,8 @@ class Publisher:
     def __init__(self, volume: Volume, layout: Layout) -> None:
         self.volume = volume
         self.layout = layout
-        self.versions = Versions(volume)
+        self.versions = Versions(volume, layout)
+        self._keeper = Keeper(volume, layout, self.versions)
         self.refused_links = RefusedLinks(volume)
 
     def publish(
@@ -50,22 +57,31 @@ class Publisher:
         *,
         program: str | None = None,
         allow_shared: bool = False,
+        always_keep: Reason | None = None,
     ) -> Stat:
-        """Sync a staged file and make it the value. Give it its times first, as `files.stamp` does."""
+        """Sync a staged file and make it the value. Give it its times first, as `files.stamp` does.
+
+        `always_keep` keeps the old value whatever its kind, short of a secret, and also with undo off.
+        """
         about_to_wait()
-        traits = self.layout.traits(path)
+        how = Rename.NO_REPLACE if isinstance(precondition, IfAbsent) else Rename.REPLACE
+        replaced = False
         try:
-            self._prepare(staged, path, traits)
+            self._prepare(staged, path, self.layout.traits(path))
             with self.volume.lock(path):
                 current = self.volume.stat(path)
                 if current is not None:
                     check_sole(path, current.mode, 1 if allow_shared else current.links)
                 if precondition is not None:
                     precondition.check(path, current)
-                how = Rename.NO_REPLACE if isinstance(precondition, IfAbsent) else Rename.REPLACE
-                slot = self._slot(path, traits, current, Reason.REPLACED, program)
-                published = self._publish_staged(staged, path, how, slot)
+                reason = always_keep or Reason.REPLACED
+                slot = self._keeper.slot(path, current, reason, program, always=bool(always_keep))
+                copied = self._publish_staged(staged, path, how, slot)
+                replaced = True
+                published = (self.volume.stat(path) if copied else None) or staged.stat()
         except IoFailure as error:
+            if replaced:
+                raise _not_durable(path, error) from error
             raise PublishFailed(f"{error}; the old value stands", error.errno) from error
         self._finish(path, slot)
         return published
@@ -78,72 +94,43 @@ class Publisher:
             self.refused_links.backdate_copy(new, path)
         new.sync()
 
-    def _publish_staged(self, staged: StagedFile, path: Path, how: Rename, slot: Path | None) -> Stat:
-        try:
-            staged.publish(path, how, slot)
-        except CrossesBoundary:
-            if slot is not None:
-                self._copy(path, slot)
-            return self._publish_file(staged, path, how)
-        return staged.stat()
-
-    def _publish_file(self, staged: StagedFile, path: Path, how: Rename) -> Stat:
+    def _publish_staged(self, staged: StagedFile, path: Path, how: Rename, slot: Slot | None) -> bool:
+        """Returns whether a copy had to be published instead."""
+        if slot is not None:
+            if slot.can_move:
+                with contextlib.suppress(CrossesBoundary):
+                    staged.publish(path, how, slot.swapping)
+                    self._keeper.settle(slot)
+                    return False
+            self._keeper.copy(path, slot)
         try:
             staged.publish(path, how)
         except CrossesBoundary:
-            return self._store_copy(staged, path, how)
-        return staged.stat()
+            store_copy(self.volume, staged, path, how)
+            return True
+        return False
 
-    def _finish(self, path: Path, slot: Path | None) -> None:
-        if slot is not None:
-            self.versions.filled(slot)
+    def _finish(self, path: Path, slot: Slot | None) -> None:
         try:
             with contextlib.suppress(NotFound):
                 self.volume.sync_directory(self.volume.resolve(path)[:-1])
         except IoFailure as error:
-            raise NotDurable(f"{error}; {show(path)} is written but not synced", error.errno) from error
-
-    def _slot(
-        self, path: Path, traits: Traits, current: Stat | None, reason: Reason, program: str | None
-    ) -> Path | None:
-        if current is None or not current.is_file or not current.size or not self.versions.keeps(traits):
-            return None
-        return self.versions.slot(path, reason, program)
-
-    def _copy(self, source: Path, target: Path, how: Rename = Rename.NO_REPLACE) -> None:
-        about_to_wait()
-        with self.volume.open(source, allow_shared=True) as file:
-            self._store_copy(file, target, how)
-
-    def _store_copy(self, source: OpenFile, target: Path, how: Rename) -> Stat:
-        with stage_copy(self.volume, source, target) as copy:
-            copy.sync()
-            copy.publish(target, how)
-            return copy.stat()
+            raise _not_durable(path, error) from error
+        finally:
+            self._keeper.filled(slot)
 
     def keep_copy(self, path: Path, reason: Reason, program: str | None = None) -> None:
         """Keep the present version, if it is of a kind that is kept, before it is changed in place."""
-        slot = self._slot(path, self.layout.traits(path), self.volume.stat(path), reason, program)
+        slot = self._keeper.slot(path, self.volume.stat(path), reason, program)
         if slot is not None:
-            self._copy(path, slot)
-            self.versions.filled(slot)
+            self._keeper.copy(path, slot)
+            self._keeper.filled(slot)
 
     def keep_unfinished(
         self, path: Path, written: OpenFile | bytes, program: str | None = None
     ) -> Path | None:
-        """Keep what a killed writer had written, unless it is a secret. Returns where."""
-        about_to_wait()
-        if self.layout.traits(path).secret:
-            return None
-        slot = self.versions.slot(path, Reason.UNFINISHED, program)
-        if isinstance(written, bytes):
-            with self.volume.open_in_place(slot, create=0o600, exclusive=True) as file:
-                file.write(0, written)
-                file.sync()
-        else:
-            self._store_copy(written, slot, Rename.NO_REPLACE)
-        self.versions.filled(slot)
-        return slot
+        """Keep what a killed writer had written, unless it may be a secret or undo is off. Returns where."""
+        return self._keeper.keep_unfinished(path, written, program)
 
     def open_in_place(
         self,
@@ -193,16 +180,31 @@ class Publisher:
             current = self.volume.stat(path)
             if precondition is not None:
                 precondition.check(path, current)
-            slot = self._slot(path, self.layout.traits(path), current, Reason.DELETED, program)
-            # Of a followed link only the link goes, and its target stays where it is.
-            if slot is None or self._is_followed_link(path):
-                return self.volume.remove(path)
+            slot = None
             try:
-                self.volume.rename(path, slot, Rename.NO_REPLACE)
-            except CrossesBoundary:
-                self._copy(path, slot)
+                # Of a followed link only the link goes, and its target stays where it is.
+                if not self._is_followed_link(path):
+                    slot = self._keeper.slot(path, current, Reason.DELETED, program)
+                moved = slot is not None and self._move_or_copy(path, slot)
+            except IoFailure as error:
+                if not is_disk_full(error):
+                    raise
+                slot, moved = None, False
+                _log.warning(
+                    "%s: deleted for good, since the disk is too full to keep it", printable(show(path))
+                )
+            if not moved:
                 self.volume.remove(path)
-        return self.versions.filled(slot)
+        self._keeper.filled(slot)
+
+    def _move_or_copy(self, path: Path, slot: Slot) -> bool:
+        """Returns whether the file has left its name."""
+        if slot.can_move:
+            with contextlib.suppress(CrossesBoundary):
+                self.volume.rename(path, slot.stored, Rename.NO_REPLACE)
+                return True
+        self._keeper.copy(path, slot)
+        return False
 
     def _is_followed_link(self, path: Path) -> bool:
         return self.volume.resolve(path) != (*self.volume.resolve(path[:-1]), path[-1])
@@ -211,61 +213,86 @@ class Publisher:
         self, source: Path, target: Path, how: Rename = Rename.REPLACE, *, program: str | None = None
     ) -> None:
         moved = self.volume.stat(source)
-        if moved is None or not moved.is_file:
-            with self.volume.lock(source, target):
-                return self.volume.rename(source, target, how)
-        leaving, arriving = self.layout.traits(source), self.layout.traits(target)
+        if moved is None or source == target:
+            return self.volume.rename(source, target, how)
+        if how is Rename.NO_REPLACE:
+            IfAbsent().check(target, self.volume.stat(target))
+        if moved.is_directory:
+            return self._rename_directory(source, target, how)
+        arriving = self.layout.traits(target)
         # A rename onto a value is how most programs publish, and few of them sync first.
-        publishes = arriving.discipline is not Discipline.IN_PLACE
+        publishes = moved.is_file and arriving.discipline is not Discipline.IN_PLACE
         if publishes:
             about_to_wait()
             with self.volume.open(source, allow_shared=True) as new:
                 self._prepare(new, target, arriving)
-        if leaving.kept and not arriving.kept:
-            self.keep_copy(source, Reason.REPLACED if arriving.working else Reason.DELETED, program)
+        self._keeper.before_file_rename(source, moved, target)
+        if not arriving.kept:
+            self.keep_copy(source, Reason.MOVED, program)
         if arriving.working:
             # An editor moves a file aside and writes it anew. A followed link must outlast that.
             source = self.volume.resolve(source)
+        # An exchange takes the source away a moment early, which only a working file can afford.
+        may_park = moved.is_file and is_working_name(source[-1]) and not self.layout.traits(source).secret
         with self.volume.lock(source, target):
             current = self.volume.stat(target)
             if how is Rename.NO_REPLACE:
                 IfAbsent().check(target, current)
-            slot = self._slot(target, arriving, current, Reason.REPLACED, program)
-            self._rename_file(source, target, how, slot, leaving.working)
-        if publishes:
-            self._finish(target, slot)
-        elif slot is not None:
-            self.versions.filled(slot)
-        return None
+            slot = self._keeper.slot(target, current, Reason.REPLACED, program)
+            self._rename_file(source, target, how, slot, may_park)
+        return self._finish(target, slot) if publishes else self._keeper.filled(slot)
 
-    def _rename_file(self, source: Path, target: Path, how: Rename, slot: Path | None, working: bool) -> None:
+    def _rename_file(
+        self, source: Path, target: Path, how: Rename, slot: Slot | None, may_park: bool
+    ) -> None:
         if slot is not None:
-            # An exchange takes the source away a moment early, which only a working file can afford.
-            if working:
+            if may_park and slot.can_move:
                 with contextlib.suppress(CrossesBoundary):
-                    return self.volume.rename(source, target, how, slot)
-            self._copy(target, slot)
+                    self.volume.rename(source, target, how, slot.swapping)
+                    return self._keeper.settle(slot)
+            self._keeper.copy(target, slot)
         try:
             return self.volume.rename(source, target, how)
         except CrossesBoundary:
-            self._copy(source, target, how)
+            about_to_wait()
+            with self.volume.open(source, allow_shared=True) as file:
+                store_copy(self.volume, file, target, how)
             self._finish(target, None)
             return self.volume.remove(source)
 
+    def _rename_directory(self, source: Path, target: Path, how: Rename) -> None:
+        self._keeper.before_directory_rename(source, target)
+        with self.volume.lock(source, target):
+            self.volume.rename(source, target, how)
+        self._keeper.directory_gone(source)
+
     def rmdir(self, directory: Path) -> None:
+        if self._keeper.has_notes_on(directory):
+            about_to_wait()
         try:
-            return self.volume.rmdir(directory)
+            self.volume.rmdir(directory)
         except IoFailure as error:
             if error.errno != errno.ENOTEMPTY or self.volume.names(directory):
                 raise
-        self.clear_leftovers(directory)
-        return self.volume.rmdir(directory)
+            self.clear_leftovers(directory)
+            self.volume.rmdir(directory)
+        self._keeper.directory_gone(directory)
 
     def clear_leftovers(self, directory: Path) -> None:
         """Move what crashed writers had staged here to the earlier versions."""
+        about_to_wait()
         for name in self.volume.leftovers(directory):
+            path = (*directory, name)
             with contextlib.suppress(NotFound):
-                with self.volume.open((*directory, name), allow_shared=True) as leftover:
-                    if leftover.opened.size:
-                        self.keep_unfinished((*directory, name), leftover)
-                self.volume.remove((*directory, name))
+                try:
+                    with self.volume.open(path, allow_shared=True) as leftover:
+                        if leftover.opened.size:
+                            self.keep_unfinished(path, leftover)
+                except IoFailure as error:
+                    if not is_disk_full(error):
+                        raise
+                self.volume.remove(path)
+
+
+def _not_durable(path: Path, error: IoFailure) -> NotDurable:
+    return NotDurable(f"{error}; {show(path)} is written but not synced", error.errno)

@@ -1,0 +1,23 @@
+"""Removes earlier versions for good."""
+
+import contextlib
+
+from storagev5.errors import Malformed
+from storagev5.publish.publisher import Publisher
+from storagev5.publish.version_names import VERSIONS, Version
+from storagev5.undo.selection import Selection
+
+
+def purge(
+    publisher: Publisher, target: object = None, version_id: str | None = None, *, dry_run: bool = False
+) -> list[Version]:
+    """Those of a key, of a scope or of everything. Present values stay."""
+    selection = Selection(publisher, target)
+    chosen = selection.versions if version_id is None else [selection.with_id(version_id)]
+    if not dry_run:
+        publisher.versions.remove(chosen)
+        with contextlib.suppress(Malformed):
+            publisher.versions.prune()
+        if chosen:
+            publisher.volume.sync_directory(VERSIONS)
+    return chosen

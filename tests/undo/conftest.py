@@ -1,0 +1,1 @@
+from tests.support.publishing import open_publisher, publisher  # noqa: F401
