@@ -1,0 +1,206 @@
+"""A new version, kept on this machine until it is synced or published."""
+
+import contextlib
+import errno
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from storagev5.errors import IoFailure, StoreError
+from storagev5.volumes.postgres import names
+from storagev5.volumes.postgres.contents import CHUNK_BYTES, check_range, insert_chunks
+from storagev5.volumes.postgres.database import Database
+from storagev5.volumes.postgres.files import PostgresFile
+from storagev5.volumes.postgres.leases import EXPIRY
+from storagev5.volumes.postgres.nodes import COLUMNS, Node, Place, refusal, storable
+from storagev5.volumes.postgres.transaction import OutcomeUnknown, Transaction
+from storagev5.volumes.protocol import Attributes, Path, Rename, StagedFile, Stat, show
+
+_MEMORY_BYTES = 4 << 20
+_UPLOAD = f"INSERT INTO nodes ({COLUMNS}, expires) VALUES ($1, NULL, NULL, $2, $3, 0, 0, 0, {EXPIRY})"
+_DESCRIBE = "UPDATE nodes SET mode = $2, mtime = $3, ctime = $4, atime = $5 WHERE id = $1 RETURNING id"
+
+
+class PostgresStagedFile(StagedFile):
+    """The local bytes stay until the publish has committed, so that a failed one loses nothing."""
+
+    def __init__(self, database: Database, path: Path, mode: int, directory: int) -> None:
+        self._database = database
+        self._path = path
+        self._node = Node.new(stat.S_IFREG, mode)
+        self._spool = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
+        self._guard = threading.RLock()
+        self._lease = database.leases.take(self._node.id)
+        self._was_sent = False
+        self._uploaded = False
+        """Whether what was sent is what is here."""
+        self._published: PostgresFile | None = None
+        self._publishing: Transaction | None = None
+        self._doubt: OutcomeUnknown | None = None
+        self.directory: int | None = directory
+        """The directory that it keeps from being removed by this process."""
+        self.opened = self.stat()
+
+    def _stored(self) -> PostgresFile | None:
+        """Until the publish commits, only its own thread finds the file in the database."""
+        return self._published if self._publishing in (None, self._database.current) else None
+
+    @contextlib.contextmanager
+    def _local(self) -> Iterator[None]:
+        with self._guard:
+            if self._spool.closed:
+                raise refusal(errno.EBADF, self._path)
+            try:
+                yield
+            except OSError as error:
+                raise IoFailure(
+                    f"{show(self._path)}: {error.strerror} while staging it; make room in TMPDIR",
+                    error.errno or errno.EIO,
+                ) from error
+
+    def stat(self) -> Stat:
+        stored = self._stored()
+        return stored.stat() if stored else self._node.stat()._replace(links=1)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self._guard:
+            if not (stored := self._stored()):
+                return self._read_local(offset, size)
+        return stored.read(offset, size)
+
+    def _read_local(self, offset: int, size: int) -> bytes:
+        check_range(self._path, offset)
+        with self._local():
+            self._spool.seek(offset)
+            return self._spool.read(max(0, min(size, self._node.size - offset)))
+
+    def write(self, offset: int, data: bytes) -> None:
+        if stored := self._stored():
+            return stored.write(offset, data)
+        check_range(self._path, offset, len(data))
+        with self._local():
+            if data:
+                self._make_room(offset + len(data))
+                self._spool.seek(offset)
+                self._spool.write(data)
+                self._spool.flush()
+                self._resized(max(self._node.size, offset + len(data)))
+
+    def append(self, data: bytes) -> None:
+        if stored := self._stored():
+            return stored.append(data)
+        with self._guard:
+            self.write(self._node.size, data)
+
+    def truncate(self, size: int) -> None:
+        if stored := self._stored():
+            return stored.truncate(size)
+        check_range(self._path, size)
+        with self._local():
+            self._make_room(size)
+            if size > self._node.size:
+                # In memory, truncating never extends.
+                self._spool.seek(size - 1)
+                self._spool.write(b"\0")
+            self._spool.truncate(size)
+            self._resized(size)
+
+    def _make_room(self, size: int) -> None:
+        if size > _MEMORY_BYTES:
+            self._spool.rollover()
+
+    def _resized(self, size: int) -> None:
+        self._uploaded = False
+        self._change(size=size, mtime=time.time_ns())
+
+    def _change(self, **fields: Any) -> None:
+        self._node = self._node._replace(ctime=max(self._node.ctime + 1, time.time_ns()), **fields)
+
+    def set_attributes(self, attributes: Attributes) -> None:
+        if stored := self._stored():
+            return stored.set_attributes(attributes)
+        mode, atime, mtime = storable(attributes)
+        fields = {"mode": None if mode is None else stat.S_IFREG | mode, "atime": atime, "mtime": mtime}
+        with self._guard:
+            self._change(**{name: value for name, value in fields.items() if value is not None})
+
+    def sync(self) -> None:
+        """Sends a large file ahead, so that publishing it holds the lock no longer than for a small one."""
+        if self._published or self._doubt or self._uploaded or self._node.size <= CHUNK_BYTES:
+            return
+        with self._guard, self._database.step() as transaction:
+            self._upload(transaction)
+
+    def _upload(self, transaction: Transaction) -> None:
+        node = self._node
+        self._was_sent = True
+        transaction.on_end.append(self._upload_ended)
+        transaction.write("DELETE FROM nodes WHERE id = $1 AND parent IS NULL", node.id)
+        transaction.write(_UPLOAD, node.id, node.mode, node.size)
+        for start in range(0, node.size, CHUNK_BYTES):
+            chunk = self._read_local(start, CHUNK_BYTES)
+            if chunk != bytes(len(chunk)):
+                insert_chunks(transaction, node.id, start, chunk)
+        self._uploaded = True
+
+    def _upload_ended(self, failure: StoreError | None) -> None:
+        if failure:
+            self._uploaded = False
+
+    def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
+        assert self._published is None
+        if self._doubt:
+            raise self._doubt
+        with self._guard, self._database.step() as transaction:
+            names.take_name(transaction, path, how, keep_as, lambda place: self._arrive(transaction, place))
+
+    def _arrive(self, transaction: Transaction, place: Place) -> None:
+        node = self._node
+        if node.size <= CHUNK_BYTES and not self._was_sent:
+            node = names.create(transaction, place, node, self._read_local(0, node.size))
+        else:
+            described = (node.id, node.mode, node.mtime, node.ctime, node.atime)
+            # What was sent ahead is collected if its lease runs out during an outage.
+            if not (self._uploaded and transaction.write(_DESCRIBE, *described)):
+                self._upload(transaction)
+                transaction.write(_DESCRIBE, *described)
+            node = names.link(transaction, place, node.id)
+        self._publishing = transaction
+        self._published = PostgresFile(self._database, place.path, node)
+        transaction.on_end.append(self._publish_ended)
+
+    def _publish_ended(self, failure: StoreError | None) -> None:
+        with self._guard:
+            if failure is None:
+                self._release_local()
+            elif self._published:
+                self._published.close()
+                self._published = None
+            self._doubt = failure if isinstance(failure, OutcomeUnknown) else None
+            self._publishing = None
+
+    def has_bypassing_writer(self) -> bool:
+        stored = self._stored()
+        return stored is not None and stored.has_bypassing_writer()
+
+    def epoch(self) -> str | None:
+        stored = self._stored()
+        return stored.epoch() if stored else None
+
+    def abandon(self) -> None:
+        self.directory = None
+
+    def _release_local(self) -> None:
+        self.abandon()
+        self._database.leases.release(self._lease)
+        with contextlib.suppress(OSError):
+            self._spool.close()
+
+    def close(self) -> None:
+        with self._guard:
+            self._release_local()
+            if self._published:
+                self._published.close()
