@@ -20,7 +20,8 @@ from scripts.benchmarks.kit.workloads import make_loads, measure, populated_root
 _OPCODES = {
     1: "lookup", 2: "forget", 3: "getattr", 4: "setattr", 10: "unlink", 12: "rename", 14: "open", 15: "read",
     16: "write", 17: "statfs", 18: "release", 20: "fsync", 22: "getxattr", 25: "flush", 27: "opendir",
-    28: "readdir", 29: "releasedir", 30: "fsyncdir", 34: "access", 35: "create", 42: "forget", 44: "readdirplus",
+    28: "readdir", 29: "releasedir", 30: "fsyncdir", 34: "access", 35: "create", 42: "forget",
+    44: "readdirplus",
 }  # fmt: skip
 _READ_HEAD = re.compile(r'"((?:\\x\w\w){8})"\.\.\., \d+\) += (\d+)')
 _NOTHING = "A pyfuse3 filesystem that does nothing"

@@ -14,7 +14,7 @@ def draw(times):
     height = _TOP + _ROW * len(speeds) + 12
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" role="img"'
-        f' viewBox="0 0 {_WIDTH} {height}" font-family="system-ui, sans-serif" font-size="14" fill="#1f2328">',
+        f' viewBox="0 0 {_WIDTH} {height}" font-family="sans-serif" font-size="14" fill="#1f2328">',
         "<title>Speed of FUSE filesystems against bindfs</title>",
         f'<rect width="{_WIDTH}" height="{height}" rx="6" fill="#fff"/>',
         '<text x="16" y="28" font-size="17" font-weight="600">Speed against bindfs (longer is faster)</text>',

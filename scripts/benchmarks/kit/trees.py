@@ -8,7 +8,7 @@ from pathlib import Path
 
 from storagev5.keys.projects import project_key
 
-WORDS = (
+WORDS = ["the", "of", "value", "file", "mount", "reader", "cache", "kernel", "record", "plan", "test", "fix"]
     ["the", "a", "of", "value", "file", "mount", "reader", "writer", "cache", "kernel", "record", "session", "plan", "test", "build", "error", "fix"]
 )
 NOTES_PER_FOLDER = 100
@@ -82,6 +82,14 @@ def transcripts(rng, count, size):
             )
             parent, total = f'"{name}"', total + len(lines[-1])
         yield f"{session}.jsonl", "".join(lines).encode()
+
+
+def compactable_transcript(rng, size):
+    """A conversation in which half of the bytes are titles, of which only the last counts."""
+    ((name, conversation),) = transcripts(rng, 1, size // 2)
+    title = {"type": "custom-title", "sessionId": name.removesuffix(".jsonl"), "customTitle": prose(rng, 2000)}
+    line = json.dumps(title).encode() + b"\n"
+    return conversation + line * (size // 2 // len(line))
 
 
 def _prompt(text):
