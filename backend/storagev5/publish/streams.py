@@ -1,22 +1,26 @@
 """Rewrites a stream while others append to it."""
 
-import time
 from collections.abc import Iterable
 
-from storagev5.errors import InvalidArgument, IoFailure, NotDurable, PublishFailed, VersionChanged
+from storagev5.errors import InvalidArgument, IoFailure, NotDurable, PublishFailed
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stamp
+from storagev5.publish.preconditions import Precondition
 from storagev5.publish.witness import Unchanged, take_witness
 from storagev5.publish.writes import Write, publish_failed
-from storagev5.volumes.protocol import Attributes, OpenFile, StagedFile, Stat, show
+from storagev5.volumes.protocol import (
+    Attributes,
+    NotAtomic,
+    OpenFile,
+    Path,
+    StagedFile,
+    Stat,
+    StreamBusy,
+    show,
+)
+from storagev5.volumes.waiting import await_writers
 
-_PATIENCE_SECONDS = 0.5
-
-
-class StreamBusy(VersionChanged):
-    """A process that bypasses statefs has the stream open to write. Nothing was changed."""
-
-    code = "stream-busy"
+__all__ = ["NotAtomic", "StreamBusy", "replace_stream"]
 
 
 def replace_stream(
@@ -32,6 +36,7 @@ def replace_stream(
     seen = write.precondition.size if isinstance(write.precondition, Unchanged) else witness.size
     if start not in (0, seen) and (start < 0 or source.read(start - 1, 1) != b"\n"):
         raise InvalidArgument(f"{show(path)}: no record starts at byte {start}; give a record's end")
+    await_writers(source, path)
     mode = source.opened.permissions if write.mode is None else write.mode
     try:
         with volume.stage(path, mode) as staged:
@@ -65,20 +70,19 @@ def _take_over(
 
     catch_up()
     staged.sync()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        with client_lock(volume, path), volume.lock(path):
-            guard.check(path, volume.stat(path))
-            if not source.has_bypassing_writer():
-                catch_up()
-                stamp(staged)
-                if keep_mtime:
-                    staged.set_attributes(Attributes(mtime_ns=source.stat().mtime_ns))
-                published = write.publisher.publish(staged, path, write.precondition, program=write.program)
-                catch_up()
-                return published
-        if time.monotonic() > deadline:
-            raise StreamBusy(
-                f"{show(path)}: another program is writing to it; try again when it has closed it"
-            )
-        time.sleep(0.005)
+    with client_lock(volume, path), volume.lock(path):
+        catch_up()
+        stamp(staged)
+        if keep_mtime:
+            staged.set_attributes(Attributes(mtime_ns=source.stat().mtime_ns))
+        staged.take_over(source, copied)
+        return write.publisher.publish(staged, path, _All(guard, write.precondition), program=write.program)
+
+
+class _All:
+    def __init__(self, *conditions: Precondition | None) -> None:
+        self._conditions = conditions
+
+    def check(self, path: Path, current: Stat | None) -> None:
+        for condition in filter(None, self._conditions):
+            condition.check(path, current)

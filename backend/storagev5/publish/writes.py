@@ -14,6 +14,7 @@ from storagev5.errors import (
     PublishFailed,
 )
 from storagev5.keys.traits import Traits
+from storagev5.publish.client_locks import client_lock
 from storagev5.publish.config_guard import guard_config
 from storagev5.publish.files import make_directories, stamp
 from storagev5.publish.preconditions import IfAbsent, Precondition
@@ -96,7 +97,14 @@ class Write:
                 stamp(staged)
             except IoFailure as error:
                 raise publish_failed(error) from error
-            return self.publisher.publish(staged, path, condition, program=self.program)
+            with self._excluding_client():
+                return self.publisher.publish(staged, path, condition, program=self.program)
+
+    def _excluding_client(self) -> contextlib.AbstractContextManager[None]:
+        """A client that read under its lock would write over a value that passed a precondition meanwhile."""
+        if self.precondition is None:
+            return contextlib.nullcontext()
+        return client_lock(self.publisher.volume, self.path)
 
     def in_place(self, chunks: Iterable[bytes]) -> Stat:
         data = bytearray()
@@ -119,7 +127,7 @@ class Write:
                     offered.write(0, data)
                     guard_config(volume, path, offered)
             with contextlib.ExitStack() as stack:
-                with volume.lock(path):
+                with self._excluding_client(), volume.lock(path):
                     if self._current() is None:
                         return None
                     file = stack.enter_context(self.publisher.open_in_place(path))

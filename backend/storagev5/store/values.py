@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from storagev5.errors import InvalidArgument, NotFound, PreconditionFailed
+from storagev5.keys.folders import folder_at
+from storagev5.keys.scopes import Scope
+from storagev5.keys.survey import Survey
 from storagev5.keys.traits import Discipline
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.client_locks import WAIT_SECONDS, client_lock
@@ -92,7 +95,10 @@ class Values(StoreBase):
         await_next_tick(found)
         return Entry(name, path, found)
 
-    def exists(self, key: KeyLike) -> bool:
+    def exists(self, key: "KeyLike | Scope") -> bool:
+        if isinstance(key, Scope):
+            survey = Survey(self.layout.anchors, self.volume)
+            return not key.mount_path or survey.branch(folder_at(key.mount_path)) is not None
         try:
             self.stat(key)
         except NotFound:
@@ -114,16 +120,9 @@ class Values(StoreBase):
         discipline = traits.discipline if publish is None else _discipline(publish)
         condition = plain_precondition(precondition)
         write = Write(self.publisher, path, traits, condition, mode, make_parents, self.program)
-        with self._excluding_client(path, condition):
-            written = _perform(write, discipline, _chunks(data))
+        written = _perform(write, discipline, _chunks(data))
         self._announce(path, discipline)
         return written.version
-
-    def _excluding_client(self, path: Path, condition: object) -> contextlib.AbstractContextManager[object]:
-        """A client that read under its lock would write over a value that passed `IfMatch` meanwhile."""
-        if condition is None or self.volume.stat(path[:-1]) is None:
-            return contextlib.nullcontext()
-        return client_lock(self.volume, path)
 
     def _announce(self, path: Path, discipline: Discipline) -> None:
         if discipline is Discipline.FOLLOW_ATOMIC:
@@ -138,7 +137,7 @@ class Values(StoreBase):
         if found is not None and found.is_directory:
             raise not_regular(path)
         try:
-            with self._excluding_client(path, condition):
+            with client_lock(self.volume, path) if condition else contextlib.nullcontext():
                 self.publisher.remove(path, condition, program=self.program)
         except NotFound:
             if condition is not None:
@@ -197,19 +196,15 @@ class Values(StoreBase):
         deadline = time.monotonic() + WAIT_SECONDS
         while True:
             # Without its directory there is no value and no lock, and `change` may yet want neither.
-            unlocked = self.volume.stat(path[:-1]) is None
             with contextlib.ExitStack() as held:
-                old = None
-                if not unlocked:
-                    held.enter_context(self.lock(key))
-                    old = self.get(key)
+                with contextlib.suppress(NotFound):
+                    held.enter_context(client_lock(self.volume, path))
+                old = self.get(key)
                 new = change(old)
                 if new is None or (data := to_bytes(new), mode) == (old and old.data, None):
                     return old
                 condition = IfMatch(old.version) if old else IfAbsent()
                 write = Write(self.publisher, path, traits, condition, mode, make_parents, self.program)
-                if unlocked and make_parents:
-                    held.enter_context(self.lock(key))
                 try:
                     written = _perform(write, discipline, (data,))
                 except PreconditionFailed:

@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, Self
 
-from storagev5.errors import NotFound, NotRegularFile, SharedInode, SymlinkRefused, TooLarge
+from storagev5.errors import (
+    NotFound,
+    NotRegularFile,
+    SharedInode,
+    StoreError,
+    SymlinkRefused,
+    TooLarge,
+    VersionChanged,
+)
 
 Path = tuple[str, ...]
 """Segments below the root. A first segment that starts with "/" is a host directory outside it."""
@@ -63,6 +71,18 @@ class Stat(NamedTuple):
     @property
     def permissions(self) -> int:
         return self.mode & 0o1777
+
+
+class StreamBusy(VersionChanged):
+    """A program that bypasses statefs is writing to the stream. Nothing was changed."""
+
+    code = "stream-busy"
+
+
+class NotAtomic(StoreError):
+    """The host's filesystem cannot replace a stream safely beside its writers. Nothing was changed."""
+
+    code = "not-atomic"
 
 
 def symlink_refused(path: Path) -> SymlinkRefused:
@@ -173,6 +193,13 @@ class StagedFile(OpenFile, Protocol):
 
     def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
         """Take the name `path`, as `Volume.rename` would. It stays open for reading."""
+
+    def take_over(self, source: OpenFile, carried: int) -> None:
+        """Make `publish` add what bypassing writers put in `source` past `carried`, or raise `StreamBusy`.
+
+        There is nothing to do where every writer takes the volume's lock.
+        """
+        return
 
     def abandon(self) -> None:
         """Give up publishing, so that its directory can be removed. It stays open."""

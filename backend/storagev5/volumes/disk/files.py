@@ -3,16 +3,16 @@
 import contextlib
 import fcntl
 import os
-import signal
 from collections.abc import Callable
 
 from storagev5.volumes.disk import epochs
 from storagev5.volumes.disk.directories import Borrowed
+from storagev5.volumes.disk.handover import Handover, drop_lease, take_lease
 from storagev5.volumes.disk.renames import Name
 from storagev5.volumes.disk.syscalls import descriptor_path, names_own_path, to_stat
 from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat
 
-Move = Callable[[Name, Path, Rename, Path | None], None]
+Move = Callable[[Name, Path, Rename, Path | None, Handover | None], None]
 
 _NOTHING = contextlib.nullcontext()
 
@@ -91,13 +91,9 @@ class DiskFile(OpenFile):
         os.fsync(self._fd)
 
     def has_bypassing_writer(self) -> bool:
-        try:
-            # Breaking a lease signals its holder, and the default SIGIO would kill this process.
-            fcntl.fcntl(self._fd, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(self._fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except OSError:
+        if not take_lease(self._fd, fcntl.F_RDLCK):
             return True
-        fcntl.fcntl(self._fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        drop_lease(self._fd)
         return False
 
     def close(self) -> None:
@@ -115,11 +111,15 @@ class DiskStagedFile(DiskFile, StagedFile):
         super().__init__(fd, path, opened, writable=True)
         self._aside: Name | None = aside
         self._move = move
+        self._handover: Handover | None = None
+
+    def take_over(self, source: OpenFile, carried: int) -> None:
+        self._handover = Handover(self.path, source, carried, self, self._fd)
 
     @names_own_path
     def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
         assert self._aside is not None
-        self._move(self._aside, path, how, keep_as)
+        self._move(self._aside, path, how, keep_as, self._handover)
         self.path, aside, self._aside = path, self._aside, None
         with contextlib.suppress(OSError), Borrowed(aside[0], True):
             fcntl.flock(self._fd, fcntl.LOCK_UN)

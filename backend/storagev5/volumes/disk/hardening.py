@@ -7,16 +7,32 @@ import time
 
 from storagev5.errors import HardeningUnavailable, LeafMoved
 from storagev5.volumes.protocol import Path, check_sole, not_regular, show
+from storagev5.volumes.waiting import about_to_wait
 
 # O_NONBLOCK: a FIFO swapped in after the first check must not hang the open.
 SAFE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _ATTEMPTS = 50
+_LEASE_SECONDS = 10
 _RECENT_NS = 1_000_000_000
+
+
+def _open_when_released(directory_fd: int, leaf: str, flags: int) -> int:
+    """O_NONBLOCK also turns the wait for a lease, such as a stream's handover takes, into an error."""
+    deadline = None
+    while True:
+        try:
+            return os.open(leaf, flags | SAFE, dir_fd=directory_fd)
+        except BlockingIOError:
+            deadline = deadline or time.monotonic() + _LEASE_SECONDS
+            if time.monotonic() > deadline:
+                raise
+        about_to_wait()
+        time.sleep(0.001)
 
 
 def open_regular(directory_fd: int, path: Path) -> tuple[int, os.stat_result]:
     """For reading, where a second hard link does not matter."""
-    fd = os.open(path[-1], os.O_RDONLY | SAFE, dir_fd=directory_fd)
+    fd = _open_when_released(directory_fd, path[-1], os.O_RDONLY)
     try:
         opened = os.fstat(fd)
         if not stat.S_ISREG(opened.st_mode):
@@ -32,7 +48,7 @@ def open_sole(directory_fd: int, path: Path, flags: int) -> tuple[int, os.stat_r
     leaf = path[-1]
     for _ in range(_ATTEMPTS):
         _check_sole(os.lstat(leaf, dir_fd=directory_fd), path)
-        fd = os.open(leaf, flags | SAFE, dir_fd=directory_fd)
+        fd = _open_when_released(directory_fd, leaf, flags)
         try:
             opened = os.fstat(fd)
             _check_sole(opened, path)

@@ -11,9 +11,10 @@ from storagev5.errors import Refused, StoreError, SymlinkRefused, Unavailable
 from storagev5.volumes.disk import renames
 from storagev5.volumes.disk.directories import READABLE, Borrowed, Directories, DirectoryLock
 from storagev5.volumes.disk.files import DiskFile, DiskStagedFile, apply_attributes, discard
+from storagev5.volumes.disk.handover import Handover
 from storagev5.volumes.disk.hardening import SAFE, open_regular, open_sole
 from storagev5.volumes.disk.links import HostPaths
-from storagev5.volumes.disk.syscalls import descriptor_path, names_argument, to_stat
+from storagev5.volumes.disk.syscalls import descriptor_path, names_argument, store_error, to_stat
 from storagev5.volumes.protocol import (
     ASIDE,
     PRIVATE,
@@ -28,6 +29,7 @@ from storagev5.volumes.protocol import (
     Watcher,
     is_outside,
     new_aside_name,
+    too_large,
 )
 
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL | SAFE
@@ -134,6 +136,22 @@ class DiskVolume(Volume):
             fd, opened = open_regular(parent, path) if allow_shared else open_sole(parent, path, os.O_RDONLY)
         return DiskFile(fd, path, opened, writable=False)
 
+    def read(self, path: Path, limit: int, allow_shared: bool = False) -> tuple[bytes, Stat]:
+        """`open` and `read_all` with fewer Python calls, which are most of a small value's cost."""
+        if allow_shared or self._hosts.followed:
+            return super().read(path, limit, allow_shared)
+        try:
+            with self._directories.parent(path) as parent:
+                fd, opened = open_sole(parent, path, os.O_RDONLY)
+            try:
+                if opened.st_size > limit:
+                    raise too_large(path, limit)
+                return os.read(fd, opened.st_size), to_stat(opened)
+            finally:
+                os.close(fd)
+        except OSError as error:
+            raise store_error(error, path) from error
+
     @names_argument
     def open_in_place(
         self, path: Path, *, create: int | None = None, exclusive: bool = False, append: bool = False
@@ -221,15 +239,19 @@ class DiskVolume(Volume):
     ) -> None:
         source = self._resolve_parent(source)
         with self._directories.parent(source) as fd:
-            self._move((fd, source[-1]), target, how, keep_as)
+            self._move((fd, source[-1]), target, how, keep_as, None)
 
-    def _move(self, source: renames.Name, target: Path, how: Rename, keep_as: Path | None) -> None:
+    def _move(
+        self, source: renames.Name, target: Path, how: Rename, keep_as: Path | None, handover: Handover | None
+    ) -> None:
         target = self.resolve(target)
         with self._directories.parent(target) as fd:
+            name = (fd, target[-1])
             if keep_as is None:
-                return renames.move(source, (fd, target[-1]), how)
+                return handover.move(source, name, None) if handover else renames.move(source, name, how)
             with self._directories.parent(keep_as) as kept_fd:
-                return renames.move_keeping(source, (fd, target[-1]), (kept_fd, keep_as[-1]))
+                move = handover.move if handover else renames.move_keeping
+                return move(source, name, (kept_fd, keep_as[-1]))
 
     def _resolve_parent(self, path: Path) -> Path:
         return (*self.resolve(path[:-1]), path[-1])
