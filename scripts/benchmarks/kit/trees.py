@@ -9,8 +9,6 @@ from pathlib import Path
 from storagev5.keys.projects import project_key
 
 WORDS = ["the", "of", "value", "file", "mount", "reader", "cache", "kernel", "record", "plan", "test", "fix"]
-    ["the", "a", "of", "value", "file", "mount", "reader", "writer", "cache", "kernel", "record", "session", "plan", "test", "build", "error", "fix"]
-)
 NOTES_PER_FOLDER = 100
 OUTPUT_TOKENS = 20  # of each reply
 
@@ -87,7 +85,11 @@ def transcripts(rng, count, size):
 def compactable_transcript(rng, size):
     """A conversation in which half of the bytes are titles, of which only the last counts."""
     ((name, conversation),) = transcripts(rng, 1, size // 2)
-    title = {"type": "custom-title", "sessionId": name.removesuffix(".jsonl"), "customTitle": prose(rng, 2000)}
+    title = {
+        "type": "custom-title",
+        "sessionId": name.removesuffix(".jsonl"),
+        "customTitle": prose(rng, 2000),
+    }
     line = json.dumps(title).encode() + b"\n"
     return conversation + line * (size // 2 // len(line))
 
