@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from storagev5.publish.keeper import Keep
 from storagev5.publish.version_names import VERSIONS, NewerFormat, Reason, read_name, stored_path
 from storagev5.undo import Retention
 from storagev5.volumes.protocol import Stat
@@ -66,7 +67,7 @@ def test_settings_are_kept_private(publisher, root):
 def test_secrets_are_never_kept(publisher, root, path):
     plant(root, path, b"TOKEN")
     publisher.keep_copy(at(path), Reason.CHANGED)
-    put(publisher, path, b"TOKEN", always_keep=Reason.REPAIRED)
+    put(publisher, path, b"TOKEN", keep=Keep.ALWAYS)
     assert publisher.keep_unfinished(at(path), b"TOKEN") is None
     publisher.remove(at(path))
     assert b"TOKEN" not in private_bytes(root)

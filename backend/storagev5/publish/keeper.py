@@ -1,6 +1,7 @@
 """Decides which files leave an earlier version behind, and puts it in place."""
 
 import contextlib
+import enum
 import errno
 from typing import NamedTuple
 
@@ -32,6 +33,15 @@ def is_disk_full(error: StoreError) -> bool:
     return isinstance(error, IoFailure) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+class Keep(enum.Enum):
+    """When a change leaves an earlier version. A secret never does."""
+
+    BY_KIND = enum.auto()
+    ANY_KIND = enum.auto()
+    ALWAYS = enum.auto()
+    """Also with undo off: for a repair or a restore, which must not be the cause of a loss."""
+
+
 class Slot(NamedTuple):
     stored: Path
     old: Stat
@@ -54,19 +64,20 @@ class Keeper:
         self._versions = versions
 
     def slot(
-        self, path: Path, old: Stat | None, reason: Reason, program: str | None, *, always: bool = False
+        self, path: Path, old: Stat | None, reason: Reason, program: str | None, keep: Keep = Keep.BY_KIND
     ) -> Slot | None:
-        """None if the file is not to be kept. `always` keeps anything but a secret, also with undo off."""
+        """None if the file is not to be kept."""
         if old is None or not old.is_file or not (old.size or reason is Reason.DELETED):
             return None
         enabled, origins = self._versions.policy()
         name, traits = path, self._layout.traits(path)
-        if origins.moves and not (always or traits.kept):
+        if origins.moves and keep is Keep.BY_KIND and not traits.kept:
             origin, until_ns = origins.origin(path)
             traits = self._layout.traits(origin)
             # What was written after the rename never was the value at the old name.
             name = origin if old.mtime_ns <= until_ns else path
-        if not (always or (enabled and traits.kept)) or self.is_secret(path, old, origins):
+        wanted = keep is Keep.ALWAYS or (enabled and (traits.kept or keep is Keep.ANY_KIND))
+        if not wanted or self.is_secret(path, old, origins):
             return None
         exposed = traits.namespace in _MAY_HOLD_TOKENS and old.permissions != _PRIVATE_MODE
         stored = self._versions.slot(name, reason, old.permissions, old.size, program)
@@ -103,10 +114,16 @@ class Keeper:
                     self._volume.set_attributes(slot.stored, Attributes(mode=_PRIVATE_MODE))
             self._versions.filled(slot.old.size)
 
-    def keep_unfinished(self, path: Path, written: OpenFile | bytes, program: str | None) -> Path | None:
+    def keep_unfinished(
+        self, path: Path, written: OpenFile | bytes, program: str | None, keep: Keep
+    ) -> Path | None:
         about_to_wait()
         enabled, origins = self._versions.policy()
-        if not enabled or path[:2] == SANDBOXES or self.is_secret(path, None, origins):
+        if (
+            not (enabled or keep is Keep.ALWAYS)
+            or path[:2] == SANDBOXES
+            or self.is_secret(path, None, origins)
+        ):
             return None
         if ASIDE.fullmatch(path[-1]) and not self._is_free_of_secrets(path[:-1]):
             return None

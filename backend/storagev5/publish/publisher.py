@@ -21,7 +21,7 @@ from storagev5.publish.appends import Appender
 from storagev5.publish.checkpoints import RefusedLinks
 from storagev5.publish.config_guard import guard_config
 from storagev5.publish.files import stage_copy, store_copy
-from storagev5.publish.keeper import Keeper, Slot, is_disk_full
+from storagev5.publish.keeper import Keep, Keeper, Slot, is_disk_full
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
 from storagev5.publish.versions import Reason, Versions
 from storagev5.text import printable
@@ -57,12 +57,9 @@ class Publisher:
         *,
         program: str | None = None,
         allow_shared: bool = False,
-        always_keep: Reason | None = None,
+        keep: Keep = Keep.BY_KIND,
     ) -> Stat:
-        """Sync a staged file and make it the value. Give it its times first, as `files.stamp` does.
-
-        `always_keep` keeps the old value whatever its kind, short of a secret, and also with undo off.
-        """
+        """Sync a staged file and make it the value. Give it its times first, as `files.stamp` does."""
         about_to_wait()
         how = Rename.NO_REPLACE if isinstance(precondition, IfAbsent) else Rename.REPLACE
         replaced = False
@@ -74,8 +71,7 @@ class Publisher:
                     check_sole(path, current.mode, 1 if allow_shared else current.links)
                 if precondition is not None:
                     precondition.check(path, current)
-                reason = always_keep or Reason.REPLACED
-                slot = self._keeper.slot(path, current, reason, program, always=bool(always_keep))
+                slot = self._keeper.slot(path, current, Reason.REPLACED, program, keep)
                 copied = self._publish_staged(staged, path, how, slot)
                 replaced = True
                 published = (self.volume.stat(path) if copied else None) or staged.stat()
@@ -119,18 +115,20 @@ class Publisher:
         finally:
             self._keeper.filled(slot)
 
-    def keep_copy(self, path: Path, reason: Reason, program: str | None = None) -> None:
+    def keep_copy(
+        self, path: Path, reason: Reason, program: str | None = None, *, keep: Keep = Keep.BY_KIND
+    ) -> None:
         """Keep the present version, if it is of a kind that is kept, before it is changed in place."""
-        slot = self._keeper.slot(path, self.volume.stat(path), reason, program)
+        slot = self._keeper.slot(path, self.volume.stat(path), reason, program, keep)
         if slot is not None:
             self._keeper.copy(path, slot)
             self._keeper.filled(slot)
 
     def keep_unfinished(
-        self, path: Path, written: OpenFile | bytes, program: str | None = None
+        self, path: Path, written: OpenFile | bytes, program: str | None = None, *, keep: Keep = Keep.BY_KIND
     ) -> Path | None:
         """Keep what a killed writer had written, unless it may be a secret or undo is off. Returns where."""
-        return self._keeper.keep_unfinished(path, written, program)
+        return self._keeper.keep_unfinished(path, written, program, keep)
 
     def open_in_place(
         self,
@@ -174,7 +172,12 @@ class Publisher:
         return Appender(self.volume, path, file, path[-1].endswith(".jsonl"))
 
     def remove(
-        self, path: Path, precondition: Precondition | None = None, *, program: str | None = None
+        self,
+        path: Path,
+        precondition: Precondition | None = None,
+        *,
+        program: str | None = None,
+        keep: Keep = Keep.BY_KIND,
     ) -> None:
         with self.volume.lock(path):
             current = self.volume.stat(path)
@@ -184,10 +187,10 @@ class Publisher:
             try:
                 # Of a followed link only the link goes, and its target stays where it is.
                 if not self._is_followed_link(path):
-                    slot = self._keeper.slot(path, current, Reason.DELETED, program)
+                    slot = self._keeper.slot(path, current, Reason.DELETED, program, keep)
                 moved = slot is not None and self._move_or_copy(path, slot)
             except IoFailure as error:
-                if not is_disk_full(error):
+                if keep is Keep.ALWAYS or not is_disk_full(error):
                     raise
                 slot, moved = None, False
                 _log.warning(
@@ -278,7 +281,7 @@ class Publisher:
             self.volume.rmdir(directory)
         self._keeper.directory_gone(directory)
 
-    def clear_leftovers(self, directory: Path) -> None:
+    def clear_leftovers(self, directory: Path, *, keep: Keep = Keep.BY_KIND) -> None:
         """Move what crashed writers had staged here to the earlier versions."""
         about_to_wait()
         for name in self.volume.leftovers(directory):
@@ -287,9 +290,9 @@ class Publisher:
                 try:
                     with self.volume.open(path, allow_shared=True) as leftover:
                         if leftover.opened.size:
-                            self.keep_unfinished(path, leftover)
+                            self.keep_unfinished(path, leftover, keep=keep)
                 except IoFailure as error:
-                    if not is_disk_full(error):
+                    if keep is Keep.ALWAYS or not is_disk_full(error):
                         raise
                 self.volume.remove(path)
 

@@ -54,7 +54,7 @@ def charge(size: int) -> int:
 
 
 def survivors(
-    versions: Iterable[Version], retention: Retention, now_ns: int, is_transcript: Callable[[Path], bool]
+    versions: Iterable[Version], retention: Retention, now_ns: int, namespace_of: Callable[[Path], str | None]
 ) -> list[Version]:
     """Each rank gets only the room that those above it leave."""
     oldest = now_ns - retention.max_age_ns
@@ -63,7 +63,7 @@ def survivors(
     if sum(charge(version.size) for version in young) <= room:
         return young
     kept = []
-    for rank in _ranks(young, is_transcript):
+    for rank in _ranks(young, namespace_of):
         wanted = sum(charge(version.size) for version in rank if charge(version.size) <= room)
         spare = 0 if wanted <= room else int(room * (1 - _REFILL))
         for version in rank:
@@ -73,14 +73,16 @@ def survivors(
     return kept
 
 
-def _ranks(newest_first: list[Version], is_transcript: Callable[[Path], bool]) -> list[list[Version]]:
-    deleted_transcripts, deleted, latest, superseded = [], [], [], []
+def _ranks(newest_first: list[Version], namespace_of: Callable[[Path], str | None]) -> list[list[Version]]:
+    deleted_transcripts, deleted, latest, superseded, downloads = [], [], [], [], []
     removed: set[Path] = set()
     used: Counter[Path] = Counter()
     for version in newest_first:
         path = version.path
-        transcript = version.was_removed and is_transcript(path)
-        if transcript and path not in removed:
+        namespace = namespace_of(path) if version.was_removed else None
+        if namespace == "pluginCache":
+            downloads.append(version)
+        elif namespace == "transcript" and path not in removed:
             removed.add(path)
             deleted_transcripts.append(version)
         elif version.reason is Reason.DELETED and path not in removed:
@@ -95,4 +97,4 @@ def _ranks(newest_first: list[Version], is_transcript: Callable[[Path], bool]) -
                 superseded.append((used[path], version))
     # Ordered by what their file already uses, so a busy file gives up its own history first.
     superseded.sort(key=lambda pair: pair[0])
-    return [deleted_transcripts, deleted, latest, [version for _, version in superseded]]
+    return [deleted_transcripts, deleted, latest, [version for _, version in superseded], downloads]

@@ -41,7 +41,7 @@ class Reason(enum.StrEnum):
     CHANGED = "changed"
     """Copied before a write in place."""
     REPAIRED = "repaired"
-    """The original of a file that `doctor` mended."""
+    """The original of a file that was mended."""
     UNFINISHED = "unfinished"
     """What a killed writer had written. It was never the value."""
 

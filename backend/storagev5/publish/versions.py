@@ -141,21 +141,23 @@ class Versions:
         if due:
             self.prune()
 
-    def prune(self) -> list[Version]:
+    def prune(self, *, dry_run: bool = False) -> list[Version]:
         """Remove what is past the bounds, and return it."""
         about_to_wait()
         check_format(self._volume)
         if self._volume.stat(VERSIONS) is None:
             return []
         retention, since, now = read_retention(self._volume), tally.mark(self._volume), time.time_ns()
-        versions = list(self._walk(VERSIONS, tidy_before_ns=now - _IN_PROGRESS_NS))
-        kept = survivors(versions, retention, now, self._is_transcript)
+        versions = list(self._walk(VERSIONS, tidy_before_ns=None if dry_run else now - _IN_PROGRESS_NS))
+        kept = survivors(versions, retention, now, lambda path: self._layout.traits(path).namespace)
         spared = {version.stored for version in kept}
         gone = [
             version
             for version in versions
             if version.stored not in spared and (version.settled or now - version.time_ns > _IN_PROGRESS_NS)
         ]
+        if dry_run:
+            return gone
         for version in gone:
             self._remove(version.stored)
         expiry = min((version.time_ns for version in kept), default=now) + retention.max_age_ns
@@ -164,9 +166,6 @@ class Versions:
         with contextlib.suppress(StoreError):
             tally.reset(self._volume, used + max(self._credit, 0), due, since)
         return gone
-
-    def _is_transcript(self, path: Path) -> bool:
-        return path[0] == "projects" and self._layout.traits(path).namespace == "transcript"
 
     def all(self) -> list[Version]:
         """Newest first."""

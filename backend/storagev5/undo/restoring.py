@@ -8,6 +8,7 @@ from storagev5.errors import AlreadyExists, InvalidArgument, NotFound, Refused, 
 from storagev5.keys.rules import quote
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import copy_bytes, make_directories, same_bytes, stamp
+from storagev5.publish.keeper import Keep
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.publish.publisher import Publisher
 from storagev5.publish.version_names import Reason, Version
@@ -150,5 +151,5 @@ def _bring_back(publisher: Publisher, version: Version, precondition: IfAbsent |
         stamp(staged)
         with client_lock(volume, path) if traits.namespace in _LOCKED_BY_CLIENT else contextlib.nullcontext():
             publisher.publish(
-                staged, path, precondition, program=_PROGRAM, allow_shared=True, always_keep=Reason.REPLACED
+                staged, path, precondition, program=_PROGRAM, allow_shared=True, keep=Keep.ALWAYS
             )
