@@ -26,6 +26,11 @@ class Cursor(NamedTuple):
     def at_leaf(self) -> bool:
         return self.position == len(self.shape.mount.parts) - 1
 
+    @property
+    def remainder(self) -> str:
+        """The pattern of what lies below the directory."""
+        return "/".join(part.text for part in self.shape.mount.parts[self.position :])
+
     def divide(self) -> tuple[Segments, tuple[Part, ...]]:
         """The deepest disk directory that holds all its keys, and the parts that come below that."""
         parts = self.shape.disk.parts
@@ -141,8 +146,8 @@ class Folder:
             if cursor.part.bind(name, values):
                 fault = cursor.shape.fault(values) if is_directory else cursor.shape.key_fault(values)
                 return fault or "the path has too many segments"
-        forms = ["/".join(part.text for part in c.shape.mount.parts[c.position :]) for c in self.cursors]
-        return f"{quote(self.mount_path + '/')} holds only {alternatives([readable(form) for form in forms])}"
+        forms = [readable(cursor.remainder) for cursor in self.cursors]
+        return f"{quote(self.mount_path + '/')} holds only {alternatives(forms)}"
 
 
 def reaches(shape: Shape, directory: Segments, known: Values) -> bool:

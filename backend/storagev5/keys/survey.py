@@ -26,8 +26,9 @@ class Leaf(NamedTuple):
 
 class Branch(NamedTuple):
     folder: Folder
+    path: Path | None
     stat: Stat | None
-    """None if no directory on the volume stands for it."""
+    """Both are None if no directory on the volume stands for it."""
 
 
 class Blocked(NamedTuple):
@@ -98,14 +99,14 @@ class Survey:
         if folder.is_implied:
             marker = self.stat(WORKING_HOME + folder.segments)
             if marker and marker.is_directory:
-                return Branch(folder, marker)
-            return Branch(folder, None) if self._holds_anything(folder) else None
+                return Branch(folder, WORKING_HOME + folder.segments, marker)
+            return Branch(folder, None, None) if self.holds_anything(folder) else None
         found = self.probe(folder.backing) if folder.backing else None
         if found and found.stat.is_symlink:
             return Blocked(*found)
         if found and found.stat.is_directory:
-            return Branch(folder, found.stat)
-        return Branch(folder, None) if folder.is_fixed else None
+            return Branch(folder, *found)
+        return Branch(folder, None, None) if folder.is_fixed else None
 
     def contents(self, folder: Folder) -> dict[str, Found]:
         contents = {}
@@ -143,7 +144,7 @@ class Survey:
         elif home != (CONFIG_HOME,):
             yield from self.scan(self.path(home))
 
-    def _holds_anything(self, folder: Folder) -> bool:
+    def holds_anything(self, folder: Folder) -> bool:
         if any(self.find(folder, name) for name in self.candidates(folder)):
             return True
         # An editor that renames the only file aside must not lose its directory.
