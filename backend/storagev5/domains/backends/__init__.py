@@ -1,0 +1,1 @@
+"""The media that hold domains, in deepseek-harness's formats."""

@@ -1,0 +1,54 @@
+"""A transcript's records, read with no trust in their shape."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from storagev5.errors import Malformed
+from storagev5.records import parse_json
+
+Event = dict[str, Any]
+
+_LAST_MILLISECOND = 253_370_764_800_000  # The year 9999, past which no date can be shown.
+
+
+def parse_event(line: bytes) -> Event | None:
+    try:
+        event = parse_json(line, exact=False)
+    except Malformed:
+        return None
+    return event if type(event) is dict else None
+
+
+def text_of(holder: Event, name: str) -> str:
+    value = holder.get(name)
+    return value if type(value) is str else ""
+
+
+def object_of(holder: Event, name: str) -> Event:
+    value = holder.get(name)
+    return value if type(value) is dict else {}
+
+
+def blocks_of(holder: Event) -> list[Event]:
+    """The content of a message or a tool result, where a plain string is one text block."""
+    content = holder.get("content")
+    if type(content) is list:
+        return [block for block in content if type(block) is dict]
+    return [{"type": "text", "text": content}] if type(content) is str else []
+
+
+def texts_of(event: Event) -> Iterator[str]:
+    """What a prompt or a reply says, without thinking and tools."""
+    blocks = blocks_of(object_of(event, "message"))
+    return (text_of(block, "text") for block in blocks if block.get("type") == "text")
+
+
+def time_of(event: Event) -> int | None:
+    """In milliseconds since 1970."""
+    try:
+        moment = datetime.fromisoformat(text_of(event, "timestamp"))
+    except ValueError:
+        return None
+    milliseconds = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    return milliseconds if 0 <= milliseconds < _LAST_MILLISECOND else None

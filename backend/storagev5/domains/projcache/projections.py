@@ -1,0 +1,190 @@
+"""What is folded out of a transcript. Raise a projection's version whenever its result changes."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from storagev5.domains.projcache.events import Event, blocks_of, object_of, text_of, texts_of, time_of
+
+_PROMPT_CHARACTERS = 200
+_KEPT_CHARACTERS = 4096
+_TITLE_FIELDS = {
+    "custom-title": "customTitle",
+    "ai-title": "aiTitle",
+    "last-prompt": "lastPrompt",
+    "summary": "summary",
+}
+_USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
+_NOT_TYPED = re.compile(
+    r"<(local-command-stdout|session-start-hook|tick|goal)>|\[Request interrupted by user"
+    r"|<(ide_opened_file|ide_selection)>.*</\2>\Z"
+)
+
+
+class Batch:
+    """Consecutive events. Folding many at a call is what makes a cold build fast."""
+
+    def __init__(self, events: list[Event]) -> None:
+        self.events = events
+        self.users: list[Event] = []
+        self.assistants: list[Event] = []
+        self.others: list[Event] = []
+        for event in events:
+            kind = event.get("type")
+            (
+                self.assistants if kind == "assistant" else self.users if kind == "user" else self.others
+            ).append(event)
+
+
+class Projection(NamedTuple):
+    """The state starts as an empty dictionary. How events are cut into batches must not matter to it."""
+
+    version: int
+    fold: Callable[[dict[str, Any], Batch], None]
+
+
+def _kept(text: str) -> str:
+    return text[:_KEPT_CHARACTERS].encode(errors="replace").decode()
+
+
+def _keep_first(state: dict[str, Any], name: str, values: Iterable[str]) -> None:
+    if name not in state and (value := next(filter(None, values), None)):
+        state[name] = _kept(value)
+
+
+def _titles(state: dict[str, Any], batch: Batch) -> None:
+    for event in batch.others:
+        if name := _TITLE_FIELDS.get(text_of(event, "type")):
+            state[name] = _kept(text_of(event, name))
+
+
+def _first_prompt(state: dict[str, Any], batch: Batch) -> None:
+    for event in () if "text" in state else batch.users:
+        is_result = any(
+            block.get("type") == "tool_result" for block in blocks_of(object_of(event, "message"))
+        )
+        if is_result or event.get("isMeta") or event.get("isCompactSummary"):
+            continue
+        for text in (raw.replace("\n", " ").strip() for raw in texts_of(event)):
+            if command := _COMMAND.search(text):
+                _keep_first(state, "command", [command[1]])
+            elif text and not _NOT_TYPED.match(text):
+                cut = text[:_PROMPT_CHARACTERS]
+                state["text"] = _kept(text if cut == text else cut.rstrip() + "…")
+                return
+
+
+def _times(state: dict[str, Any], batch: Batch) -> None:
+    for name, events in (("first", () if state else batch.events), ("last", reversed(batch.events))):
+        if (moment := next((found for found in map(time_of, events) if found is not None), None)) is not None:
+            state[name] = moment
+
+
+def _message_count(state: dict[str, Any], batch: Batch) -> None:
+    if count := len(batch.users) + len(batch.assistants):
+        state["count"] = state.get("count", 0) + count
+
+
+def _models(state: dict[str, Any], batch: Batch) -> None:
+    for model in {text_of(object_of(event, "message"), "model") for event in batch.assistants}:
+        if model and model != "<synthetic>":
+            state[_kept(model)] = True
+
+
+def _tokens(state: dict[str, Any], batch: Batch) -> None:
+    """A response spans several lines, not always adjacent, so each one's largest counts are remembered."""
+    for event in batch.assistants:
+        message = object_of(event, "message")
+        usage = object_of(message, "usage")
+        if not usage or "forkedFrom" in event:
+            continue
+        counts = [n if type(n) is int and 0 < n < 1 << 40 else 0 for n in map(usage.get, _USAGE_FIELDS)]
+        earlier = [0, 0, 0, 0]
+        if response := text_of(message, "id"):
+            name = f"{response} {text_of(event, 'requestId')}".encode(errors="replace")
+            key, seen = hashlib.blake2b(name, digest_size=8).hexdigest(), state.setdefault("responses", {})
+            if key in seen:
+                earlier = list(map(int, seen[key].split()))
+                counts = list(map(max, counts, earlier))
+            seen[key] = "{} {} {} {}".format(*counts)
+        totals = state.setdefault("totals", [0, 0, 0, 0])
+        for index in range(4):
+            totals[index] += counts[index] - earlier[index]
+
+
+def _branch(state: dict[str, Any], batch: Batch) -> None:
+    if name := next(filter(None, (text_of(event, "gitBranch") for event in reversed(batch.events))), None):
+        state["name"] = _kept(name)
+
+
+def _origin(state: dict[str, Any], batch: Batch) -> None:
+    _keep_first(state, "cwd", (text_of(event, "cwd") for event in batch.events))
+    _keep_first(state, "sessionId", (text_of(event, "sessionId") for event in batch.events))
+    if batch.events:
+        state.setdefault("isSidechain", batch.events[0].get("isSidechain") is True)
+
+
+def _fork_parent(state: dict[str, Any], batch: Batch) -> None:
+    for event in batch.events:
+        if "forkedFrom" in event:
+            _keep_first(state, "sessionId", [text_of(object_of(event, "forkedFrom"), "sessionId")])
+            state["inherited"] = state.get("inherited", 0) + 1
+
+
+PROJECTIONS = {
+    "titles": Projection(1, _titles),
+    "firstPrompt": Projection(1, _first_prompt),
+    "times": Projection(1, _times),
+    "messageCount": Projection(1, _message_count),
+    "models": Projection(1, _models),
+    "tokens": Projection(1, _tokens),
+    "branch": Projection(1, _branch),
+    "origin": Projection(1, _origin),
+    "forkParent": Projection(1, _fork_parent),
+}
+
+States = dict[str, dict[str, Any]]
+
+
+def fold(states: States, events: list[Event]) -> None:
+    batch = Batch(events)
+    for name, projection in PROJECTIONS.items():
+        projection.fold(states[name], batch)
+
+
+class Summary(NamedTuple):
+    """One transcript. Times are in milliseconds since 1970."""
+
+    title: str | None
+    first_prompt: str | None
+    started: int | None
+    updated: int | None
+    messages: int
+    models: list[str]
+    tokens: list[int]
+    """Input, output, read from the prompt cache, and written to it."""
+    branch: str | None
+    cwd: str | None
+    forked_from: str | None
+    sidechain_of: str | None
+    """The session that a subagent's transcript names."""
+
+
+def summarise(states: States) -> Summary:
+    prompt = states["firstPrompt"].get("text") or states["firstPrompt"].get("command")
+    origin = states["origin"]
+    return Summary(
+        title=next(filter(None, map(states["titles"].get, _TITLE_FIELDS.values())), prompt),
+        first_prompt=prompt,
+        started=states["times"].get("first"),
+        updated=states["times"].get("last"),
+        messages=states["messageCount"].get("count", 0),
+        models=sorted(states["models"]),
+        tokens=list(states["tokens"].get("totals", (0, 0, 0, 0))),
+        branch=states["branch"].get("name"),
+        cwd=origin.get("cwd"),
+        forked_from=states["forkParent"].get("sessionId"),
+        sidechain_of=origin.get("sessionId") if origin.get("isSidechain") else None,
+    )

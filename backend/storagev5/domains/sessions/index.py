@@ -1,0 +1,64 @@
+"""One file a project with each transcript's summary, so that a warm listing opens no record."""
+
+import contextlib
+import threading
+from typing import Any
+
+from storagev5.domains.backends.documents import Documents, read_bytes
+from storagev5.domains.projcache.keys import plain_name, seal
+from storagev5.domains.projcache.projections import Summary
+from storagev5.errors import StoreError
+from storagev5.records import parse_json
+from storagev5.volumes.protocol import PRIVATE, Path, Stat
+
+INDEXES: Path = (*PRIVATE, "sessions")
+_FORMAT = 1
+
+
+def index_name(project: str) -> str:
+    return f"{plain_name(project)}.json"
+
+
+class ProjectIndex:
+    """An entry counts only for the version of the transcript that it was made from."""
+
+    def __init__(self, documents: Documents, project: str) -> None:
+        self._documents = documents
+        self._path = (*INDEXES, index_name(project))
+        self._lock = threading.Lock()
+        self._changed = self._is_newer = False
+        self._entries = self._load()
+
+    def _load(self) -> dict[str, list[Any]]:
+        with contextlib.suppress(StoreError, LookupError, TypeError):
+            document = parse_json(read_bytes(self._documents.volume, self._path) or b"", exact=False)
+            self._is_newer = document["version"] > _FORMAT
+            if document["version"] == _FORMAT and document["seal"] == seal(document["transcripts"]):
+                return dict(document["transcripts"])
+        return {}
+
+    def get(self, path: Path, found: Stat) -> Summary | None:
+        entry = self._entries.get("/".join(path[2:]))
+        return Summary._make(entry[1]) if entry and entry[0] == found.version else None
+
+    def set(self, path: Path, found: Stat, summary: Summary) -> None:
+        with self._lock:
+            self._entries["/".join(path[2:])] = [found.version, list(summary)]
+            self._changed = True
+
+    def keep_only(self, paths: dict[Path, Stat], *, subagents: bool) -> list[str]:
+        """Returns the others. Without `subagents`, `paths` says nothing of those below a session."""
+        with self._lock:
+            absent = self._entries.keys() - {"/".join(path[2:]) for path in paths}
+            gone = [name for name in absent if subagents or "/" not in name]
+            for name in gone:
+                del self._entries[name]
+                self._changed = True
+        return gone
+
+    def save(self) -> None:
+        with self._lock, contextlib.suppress(StoreError):
+            if self._changed and not self._is_newer and not self._documents.read_only:
+                document = {"version": _FORMAT, "seal": seal(self._entries), "transcripts": self._entries}
+                self._documents.write(self._path, document, indent=False)
+                self._changed = False

@@ -1,0 +1,94 @@
+"""Sessions, each with its subagents, newest first."""
+
+from typing import NamedTuple
+
+from storagev5.domains.projcache.projections import Summary
+from storagev5.domains.sessions.catalog import Catalog, Progress, Transcripts
+from storagev5.domains.sessions.search import Search
+from storagev5.domains.sessions.transcripts import is_agent, project_names, transcripts_of
+from storagev5.keys.projects import project_key
+from storagev5.volumes.protocol import Path, Volume
+
+
+class Session(NamedTuple):
+    id: str
+    project: str
+    """Its directory's name under `projects/`."""
+    summary: Summary
+    """Of its own transcript, but with the tokens of its subagents too."""
+    updated: int
+    """The time of its last record, or else of its file, in milliseconds."""
+    transcripts: Transcripts
+    """Its own, if that exists, and its subagents'."""
+    subagents: int
+    match: str | None = None
+
+
+def owner_of(path: Path, summary: Summary) -> str:
+    """Older clients put a subagent's transcript beside its session's, and name the session inside."""
+    return path[2] if len(path) > 3 else summary.sidechain_of or path[2].removesuffix(".jsonl")
+
+
+def is_main(path: Path, summary: Summary) -> bool:
+    return len(path) == 3 and not summary.sidechain_of and not is_agent(path[2])
+
+
+def has_conversation(summary: Summary) -> bool:
+    return bool(summary.title or summary.messages)
+
+
+def list_sessions(
+    catalog: Catalog,
+    *,
+    project: str | None = None,
+    search: str | None = None,
+    everything: bool = False,
+    progress: Progress | None = None,
+) -> list[Session]:
+    """`project` is a directory, or its name under `projects/`.
+
+    `everything` adds sessions whose own transcript is empty or gone, and so makes the tokens complete.
+    """
+    names = project_names(catalog.volume)
+    if project is not None:
+        wanted = project if project in names else project_key(project)
+        names = [name for name in names if name == wanted]
+    projects = {name: transcripts_of(catalog.volume, name) for name in names}
+    summaries = catalog.summaries(projects, progress=progress)
+    if project is None:
+        catalog.forget_all_but(names, (path for found in projects.values() for path in found))
+    groups: dict[tuple[str, str], Transcripts] = {}
+    for path, summary in summaries.items():
+        groups.setdefault((path[1], owner_of(path, summary)), {})[path] = projects[path[1]][path]
+    sessions = [_join(name, session, group, summaries) for (name, session), group in groups.items()]
+    sessions = [session for session in sessions if everything or has_conversation(session.summary)]
+    sessions.sort(key=lambda session: (-session.updated, session.project, session.id))
+    return _matching(catalog.volume, sessions, Search(search), progress) if search else sessions
+
+
+def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, Summary]) -> Session:
+    main = next((path for path in group if is_main(path, summaries[path])), None)
+    lead = main or min(group)
+    summary = summaries[lead]
+    if main is None:
+        summary = summary._replace(title=None, first_prompt=None, messages=0, models=[])
+    if len(group) > 1:
+        counts = zip(*(summaries[path].tokens for path in group), strict=True)
+        summary = summary._replace(tokens=list(map(sum, counts)))
+    updated = summary.updated or max(0, group[lead].mtime_ns // 1_000_000)
+    return Session(session, project, summary, updated, group, len(group) - (main is not None))
+
+
+def _matching(
+    volume: Volume, sessions: list[Session], search: Search, progress: Progress | None
+) -> list[Session]:
+    sizes = [sum(found.size for found in session.transcripts.values()) for session in sessions]
+    matching, done, total = [], 0, sum(sizes)
+    for session, size in zip(sessions, sizes, strict=True):
+        in_messages = (search.in_transcript(volume, path) for path in sorted(session.transcripts, key=len))
+        if match := search.in_text(session.summary.title or "") or next(filter(None, in_messages), None):
+            matching.append(session._replace(match=match))
+        done += size
+        if progress is not None:
+            progress(done, total)
+    return matching

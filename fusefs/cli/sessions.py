@@ -1,0 +1,111 @@
+"""`statefs sessions`."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fusefs.cli import options
+from fusefs.cli.output import print_table
+from fusefs.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from storagev5.domains.sessions import Session
+    from storagev5.domains.sessions.catalog import Progress
+
+app = typer.Typer()
+
+_TITLE_CHARACTERS = 70
+_QUIET_BYTES = 32 << 20
+
+
+@app.command()
+def sessions(
+    project: Annotated[str | None, typer.Option(metavar="DIR", help="Only this project's sessions.")] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Only those with TEXT in the title, a prompt or a reply."),
+    ] = None,
+    everything: Annotated[
+        bool,
+        typer.Option("--all", help="Also those that are empty, or left only subagents and their tokens."),
+    ] = False,
+    as_json: options.Json = False,
+    root: options.Root = None,
+    follow_links: options.FollowLinks = None,
+) -> None:
+    """List sessions by title, newest first."""
+    from storagev5 import open_store
+    from storagev5.domains.sessions import Catalog, list_sessions
+
+    with open_store(root, follow_links=follow_links) as store, _progress() as progress:
+        found = list_sessions(
+            Catalog(store.publisher), project=project, search=search, everything=everything, progress=progress
+        )
+    if as_json:
+        # One session a line: indenting thousands of them would take longer than finding them.
+        print("[" + ",".join(f"\n  {json.dumps(_as_json(session))}" for session in found) + "\n]")
+    elif found:
+        header = ["UPDATED", "ID", "MESSAGES", "OUTPUT TOKENS", "PROJECT", "TITLE", *["MATCH"] * bool(search)]
+        print_table(header, (_as_row(session)[: len(header)] for session in found))
+    else:
+        print("no sessions", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _progress() -> "Iterator[Progress]":
+    """The bar appears only for real work: drawing it would double the time of a warm listing."""
+    with contextlib.ExitStack() as stack:
+        bar = None
+
+        def report(done: int, total: int) -> None:
+            nonlocal bar
+            if bar is None and total > _QUIET_BYTES:
+                bar = stack.enter_context(progress_bar("Reading transcripts", in_bytes=True))
+            if bar is not None:
+                bar(done, total)
+
+        yield report
+
+
+def _as_row(session: "Session") -> list[object]:
+    summary = session.summary
+    title = " ".join((summary.title or "(untitled)").split())
+    return [
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(session.updated // 1000)),
+        session.id,
+        summary.messages,
+        f"{summary.tokens[1]:,}",
+        os.path.basename(summary.cwd or "")[:40] or session.project[-40:],
+        title if len(title) <= _TITLE_CHARACTERS else title[: _TITLE_CHARACTERS - 1] + "…",
+        session.match,
+    ]
+
+
+def _as_json(session: "Session") -> dict[str, object]:
+    summary = session.summary
+    return {
+        "id": session.id,
+        "project": session.project,
+        "title": summary.title,
+        "first_prompt": summary.first_prompt,
+        "cwd": summary.cwd,
+        "branch": summary.branch,
+        "started": None if summary.started is None else _iso(summary.started),
+        "updated": _iso(session.updated),
+        "messages": summary.messages,
+        "subagents": session.subagents,
+        "models": summary.models,
+        "tokens": dict(zip(("input", "output", "cache_read", "cache_write"), summary.tokens, strict=True)),
+        "forked_from": summary.forked_from,
+        **({} if session.match is None else {"match": session.match}),
+    }
+
+
+def _iso(milliseconds: int) -> str:
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds % 1000:03}Z", time.gmtime(milliseconds // 1000))

@@ -1,0 +1,177 @@
+"""What a project's directory holds: a file for each session, and `subagents/<session>/`."""
+
+import stat as modes
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+from fusefs.views.sessions.names import Names, file_name, short_ids
+from fusefs.views.sessions.renderings import Renderings
+from fusefs.views.sessions.view import read_only_directory
+from fusefs.views.tree import Directory, Entry, Generated, Reader
+from storagev5.domains.backends.documents import names_in
+from storagev5.domains.projcache.projections import Summary
+from storagev5.domains.sessions import Catalog
+from storagev5.domains.sessions.listing import has_conversation, is_main, owner_of
+from storagev5.domains.sessions.transcripts import PROJECTS, SUBAGENTS, agents_under, is_agent, is_transcript
+from storagev5.errors import NotFound
+from storagev5.publish.publisher import Publisher
+from storagev5.volumes.protocol import Path, Stat
+
+Agents = dict[str, tuple[Path, Stat]]
+"""Subagents' transcripts, by their names in the view."""
+
+
+def _markdown_name(path: Path) -> str:
+    return path[-1].removesuffix(".jsonl") + ".md"
+
+
+class Library:
+    def __init__(self, publisher: Publisher, read_only: bool) -> None:
+        self._volume = publisher.volume
+        self._catalog = Catalog(publisher, read_only=read_only)
+        self._renderings = Renderings(publisher.volume)
+        self.names = Names()
+
+    def entries(self, project: str, reader: Reader) -> dict[str, Entry]:
+        scanned = reader.scan((*PROJECTS, project))
+        summaries = self._summaries(project, scanned)
+        ids = short_ids(name for name in scanned if is_transcript(name) and not is_agent(name))
+        self.names.learn(project, ids)
+        entries: dict[str, Entry] = {}
+        for path, summary in summaries.items():
+            if is_main(path, summary) and has_conversation(summary):
+                found, session = scanned[path[2]], path[2].removesuffix(".jsonl")
+                name = file_name(summary.started or found.mtime_ns // 1_000_000, summary.title, ids[path[2]])
+                self.names.give(project, path[2], name)
+                agents = self._nested(project, session) if session in scanned else {}
+                entries[name] = self._file(path, found, summary, agents)
+        has_agents = any(map(is_agent, scanned)) or any(
+            found.is_directory and self._volume.stat((*PROJECTS, project, name, SUBAGENTS))
+            for name, found in scanned.items()
+        )
+        if has_agents and (folder := self.lookup(project, SUBAGENTS, reader)):
+            entries[SUBAGENTS] = folder
+        return entries
+
+    def lookup(self, project: str, name: str, reader: Reader) -> Entry | None:
+        home = (*PROJECTS, project)
+        if name == SUBAGENTS:
+            found = reader.stat(home)
+            return found and _Folder(found, partial(self._owners, project), partial(self._owner, project))
+        transcript = self.names.transcript(
+            project,
+            name,
+            lambda known: reader.stat((*home, known)),
+            lambda: [n for n in names_in(self._volume, home) if is_transcript(n) and not is_agent(n)],
+        )
+        if transcript is None:
+            return None
+        path = (*home, transcript)
+        found = reader.stat(path)
+        summary = self._summary(path, found)
+        if not found or not summary or not is_main(path, summary) or not has_conversation(summary):
+            return None
+        self.names.give(project, transcript, name)
+        return self._file(path, found, summary, self._nested(project, transcript.removesuffix(".jsonl")))
+
+    def _summaries(self, project: str, scanned: dict[str, Stat]) -> dict[Path, Summary]:
+        files = {
+            (*PROJECTS, project, n): found
+            for n, found in scanned.items()
+            if found.is_file and is_transcript(n)
+        }
+        return self._catalog.summaries({project: files}, subagents=False)
+
+    def _summary(self, path: Path, found: Stat | None) -> Summary | None:
+        try:
+            return self._catalog.summary(path, found) if found and found.is_file else None
+        except NotFound:
+            return None
+
+    def _file(self, path: Path, found: Stat, summary: Summary | None, agents: Agents) -> Generated:
+        names = sorted(agents)
+        # A new subagent changes the bytes, so it must change the version: by less than a millisecond.
+        nudge = zlib.crc32(ascii(names).encode()) % 1_000_000 if names else 0
+        shown = found._replace(
+            mode=modes.S_IFREG | found.mode & 0o444, links=1, ctime_ns=found.ctime_ns + nudge
+        )
+
+        def render() -> bytes:
+            return self._renderings.render(path, found, summary or self._catalog.summary(path, found), names)
+
+        return Generated(shown, render)
+
+    def _nested(self, project: str, session: str) -> Agents:
+        found = agents_under(self._volume, (*PROJECTS, project, session, SUBAGENTS))
+        return {_markdown_name(path): (path, stat) for path, stat in found}
+
+    def _beside(self, project: str, reader: Reader) -> dict[str, Agents]:
+        """Those that an older client put beside the sessions, by session."""
+        scanned = reader.scan((*PROJECTS, project))
+        owners: dict[str, Agents] = {}
+        for path, summary in self._summaries(project, scanned).items():
+            owner = owner_of(path, summary)
+            if not is_main(path, summary) and is_transcript(f"{owner}.jsonl") and _is_name(owner):
+                owners.setdefault(owner, {})[_markdown_name(path)] = path, scanned[path[2]]
+        return owners
+
+    def _owners(self, project: str, reader: Reader) -> dict[str, Entry]:
+        nested = [
+            name
+            for name, found in reader.scan((*PROJECTS, project)).items()
+            if found.is_directory and self._nested(project, name)
+        ]
+        home = reader.stat((*PROJECTS, project))
+        sessions = {*nested, *self._beside(project, reader)}
+        return {session: self._agents_folder(project, session, home) for session in sessions} if home else {}
+
+    def _owner(self, project: str, session: str, reader: Reader) -> Entry | None:
+        home = reader.stat((*PROJECTS, project))
+        exists = any(
+            reader.stat((*PROJECTS, project, name)) for name in (session, f"{session[:240]}.jsonl")
+        ) or session in self._beside(project, reader)
+        return self._agents_folder(project, session, home) if home and exists else None
+
+    def _agents_folder(self, project: str, session: str, home: Stat) -> Entry:
+        def entries(reader: Reader) -> dict[str, Entry]:
+            agents = self._beside(project, reader).get(session, {}) | self._nested(project, session)
+            return {name: self._file(path, found, None, {}) for name, (path, found) in agents.items()}
+
+        def lookup(name: str, reader: Reader) -> Entry | None:
+            if not name.endswith(".md") or len(name.encode(errors="replace")) > 250:
+                return None
+            if nested := self._nested(project, session).get(name):
+                return self._file(*nested, None, {})
+            path = (*PROJECTS, project, name.removesuffix(".md") + ".jsonl")
+            found = reader.stat(path)
+            summary = self._summary(path, found)
+            if found and summary and not is_main(path, summary) and owner_of(path, summary) == session:
+                return self._file(path, found, summary, {})
+            return None
+
+        return _Folder(home, entries, lookup)
+
+
+def _is_name(text: str) -> bool:
+    return text.isprintable() and "/" not in text and len(text.encode()) <= 240
+
+
+class _Folder(Directory):
+    slow = True
+
+    def __init__(
+        self,
+        found: Stat,
+        entries: Callable[[Reader], dict[str, Entry]],
+        lookup: Callable[[str, Reader], Entry | None],
+    ) -> None:
+        self.stat = read_only_directory(found)
+        self._entries = entries
+        self._lookup = lookup
+
+    def lookup(self, name: str, reader: Reader) -> Entry | None:
+        return self._lookup(name, reader)
+
+    def entries(self, reader: Reader) -> dict[str, Entry]:
+        return self._entries(reader)
