@@ -56,6 +56,10 @@ def check_range(path: Path, offset: int, size: int = 0) -> None:
         raise refusal(errno.EINVAL if offset < 0 else errno.EFBIG, path)
 
 
+def cut_out(transaction: Transaction, node: int, start: int, end: int = BIGINT_MAX) -> None:
+    transaction.write(_CUT_OUT, node, start, end)
+
+
 def insert_chunks(transaction: Transaction, node: int, offset: int, data: bytes) -> None:
     for start in range(0, len(data), CHUNK_BYTES):
         chunk = data[start : start + CHUNK_BYTES]
@@ -121,14 +125,14 @@ class Contents:
             return
         with self._database.step() as transaction:
             self._update(transaction, _EXTEND, offset + len(data), offset)
-            transaction.write(_CUT_OUT, self._node, offset, offset + len(data))
+            cut_out(transaction, self._node, offset, offset + len(data))
             insert_chunks(transaction, self._node, offset, data)
 
     def truncate(self, size: int) -> None:
         check_range(self.path, size)
         with self._database.step() as transaction:
             self._update(transaction, _RESIZE, size)
-            transaction.write(_CUT_OUT, self._node, size, BIGINT_MAX)
+            cut_out(transaction, self._node, size)
 
     def set_attributes(self, attributes: Attributes) -> None:
         with self._database.step() as transaction:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import psycopg
 
-from storagev5.errors import IoFailure
+from storagev5.errors import IoFailure, Unavailable
 from storagev5.volumes.postgres.address import Address
 from storagev5.volumes.postgres.connection import Row, cause, unreachable
 from storagev5.volumes.postgres.leases import Leases
@@ -75,7 +75,11 @@ class Database:
                 with contextlib.suppress(type(transaction.failure)):
                     self._finish(transaction)
             raise
-        self._finish(transaction)
+        try:
+            self._finish(transaction)
+        except IoFailure as error:
+            # From a lock whose block has ended, an IoFailure would read as "written but not synced".
+            raise Unavailable(f"{error}; nothing was changed") from error
 
     def _finish(self, transaction: Transaction) -> None:
         self._thread.transaction = None

@@ -11,17 +11,22 @@ from typing import Any
 
 from storagev5.errors import IoFailure, StoreError
 from storagev5.volumes.postgres import names
-from storagev5.volumes.postgres.contents import CHUNK_BYTES, check_range, insert_chunks
+from storagev5.volumes.postgres.contents import CHUNK_BYTES, check_range, cut_out, insert_chunks
 from storagev5.volumes.postgres.database import Database
 from storagev5.volumes.postgres.files import PostgresFile
 from storagev5.volumes.postgres.leases import EXPIRY
 from storagev5.volumes.postgres.nodes import COLUMNS, Node, Place, refusal, storable
 from storagev5.volumes.postgres.transaction import OutcomeUnknown, Transaction
-from storagev5.volumes.protocol import Attributes, Path, Rename, StagedFile, Stat, show
+from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat, StreamBusy, show
 
 _MEMORY_BYTES = 4 << 20
-_UPLOAD = f"INSERT INTO nodes ({COLUMNS}, expires) VALUES ($1, NULL, NULL, $2, $3, 0, 0, 0, {EXPIRY})"
-_DESCRIBE = "UPDATE nodes SET mode = $2, mtime = $3, ctime = $4, atime = $5 WHERE id = $1 RETURNING id"
+_CREATE_ORPHAN = (
+    f"INSERT INTO nodes ({COLUMNS}, expires) VALUES ($1, NULL, NULL, $2, $3, $4, $5, $6, {EXPIRY})"
+)
+_UPDATE_ORPHAN = """
+    UPDATE nodes SET mode = $2, size = $3, mtime = $4, ctime = $5, atime = $6
+    WHERE id = $1 AND parent IS NULL RETURNING id
+"""
 
 
 class PostgresStagedFile(StagedFile):
@@ -34,9 +39,8 @@ class PostgresStagedFile(StagedFile):
         self._spool = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._guard = threading.RLock()
         self._lease = database.leases.take(self._node.id)
-        self._was_sent = False
-        self._uploaded = False
-        """Whether what was sent is what is here."""
+        self._sent: int | None = None
+        """How many leading bytes the database has too. None until an upload has been tried."""
         self._published: PostgresFile | None = None
         self._publishing: Transaction | None = None
         self._doubt: OutcomeUnknown | None = None
@@ -87,7 +91,7 @@ class PostgresStagedFile(StagedFile):
                 self._spool.seek(offset)
                 self._spool.write(data)
                 self._spool.flush()
-                self._resized(max(self._node.size, offset + len(data)))
+                self._written(offset, max(self._node.size, offset + len(data)))
 
     def append(self, data: bytes) -> None:
         if stored := self._stored():
@@ -106,14 +110,15 @@ class PostgresStagedFile(StagedFile):
                 self._spool.seek(size - 1)
                 self._spool.write(b"\0")
             self._spool.truncate(size)
-            self._resized(size)
+            self._written(size, size)
 
     def _make_room(self, size: int) -> None:
         if size > _MEMORY_BYTES:
             self._spool.rollover()
 
-    def _resized(self, size: int) -> None:
-        self._uploaded = False
+    def _written(self, offset: int, size: int) -> None:
+        if self._sent is not None:
+            self._sent = min(self._sent, offset)
         self._change(size=size, mtime=time.time_ns())
 
     def _change(self, **fields: Any) -> None:
@@ -129,26 +134,36 @@ class PostgresStagedFile(StagedFile):
 
     def sync(self) -> None:
         """Sends a large file ahead, so that publishing it holds the lock no longer than for a small one."""
-        if self._published or self._doubt or self._uploaded or self._node.size <= CHUNK_BYTES:
+        if self._published or self._doubt or self._node.size - (self._sent or 0) <= CHUNK_BYTES:
             return
         with self._guard, self._database.step() as transaction:
             self._upload(transaction)
 
     def _upload(self, transaction: Transaction) -> None:
-        node = self._node
-        self._was_sent = True
+        """Brings an orphan in the database up to date with the local file."""
+        node, sent = self._node, self._sent or 0
+        described = (node.id, node.mode, node.size, node.mtime, node.ctime, node.atime)
         transaction.on_end.append(self._upload_ended)
-        transaction.write("DELETE FROM nodes WHERE id = $1 AND parent IS NULL", node.id)
-        transaction.write(_UPLOAD, node.id, node.mode, node.size)
-        for start in range(0, node.size, CHUNK_BYTES):
+        self._sent = 0
+        # What was sent ahead is collected if its lease runs out during an outage.
+        if transaction.write(_UPDATE_ORPHAN, *described):
+            cut_out(transaction, node.id, sent)
+        else:
+            transaction.write(_CREATE_ORPHAN, *described)
+            sent = 0
+        for start in range(sent, node.size, CHUNK_BYTES):
             chunk = self._read_local(start, CHUNK_BYTES)
             if chunk != bytes(len(chunk)):
                 insert_chunks(transaction, node.id, start, chunk)
-        self._uploaded = True
+        self._sent = node.size
 
     def _upload_ended(self, failure: StoreError | None) -> None:
         if failure:
-            self._uploaded = False
+            self._sent = 0
+
+    def take_over(self, source: OpenFile, carried: int) -> None:
+        if source.has_bypassing_writer():
+            raise StreamBusy(f"{show(self._path)}: another program has it open for writing; try again later")
 
     def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
         assert self._published is None
@@ -159,14 +174,10 @@ class PostgresStagedFile(StagedFile):
 
     def _arrive(self, transaction: Transaction, place: Place) -> None:
         node = self._node
-        if node.size <= CHUNK_BYTES and not self._was_sent:
+        if node.size <= CHUNK_BYTES and self._sent is None:
             node = names.create(transaction, place, node, self._read_local(0, node.size))
         else:
-            described = (node.id, node.mode, node.mtime, node.ctime, node.atime)
-            # What was sent ahead is collected if its lease runs out during an outage.
-            if not (self._uploaded and transaction.write(_DESCRIBE, *described)):
-                self._upload(transaction)
-                transaction.write(_DESCRIBE, *described)
+            self._upload(transaction)
             node = names.link(transaction, place, node.id)
         self._publishing = transaction
         self._published = PostgresFile(self._database, place.path, node)
