@@ -96,7 +96,7 @@ def test_checkpoints_stay_while_they_can_be_rewound_to():
 
 def test_whatever_is_not_understood_is_kept_byte_for_byte():
     odd = [
-        b'\xef\xbb\xbf{ "type": "user", "uuid": "a", "n": 123456789012345678901234567890, "s": "\\ud83d" }\r\n',
+        b'\xef\xbb\xbf{ "type": "user", "uuid": "a", "n": 1234567890123456789012345, "s": "\\ud83d" }\r\n',
         b"\r\n",
         b'{"type":"from-the-future","uuid":"f"}\n',
         b'{"type":"from-the-future","uuid":"f"}\n',

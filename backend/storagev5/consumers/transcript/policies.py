@@ -32,17 +32,14 @@ APPEND_POLICIES = {
 COMPACTION_POLICIES = {
     **dict.fromkeys(_CONVERSATION, CompactionPolicy.TRANSCRIPT),
     **dict.fromkeys(("progress", "file-history-delta", "last-prompt"), CompactionPolicy.BOUNDARY_CLEARED),
+    **dict.fromkeys((*_AGENT_REFERENCES, "frame-link", "file-history-snapshot"), CompactionPolicy.ACCUMULATE),
     **dict.fromkeys(_SESSION_METADATA, CompactionPolicy.LAST_WINS),
 }
+"""A type that is not listed is kept, like those that accumulate."""
 
 
 def append_policy(record_type: object) -> AppendPolicy:
     return APPEND_POLICIES.get(str(record_type), AppendPolicy.ALWAYS)
-
-
-def compaction_policy(record_type: object) -> CompactionPolicy:
-    """References, checkpoints, summaries and every type that is not known here accumulate."""
-    return COMPACTION_POLICIES.get(str(record_type), CompactionPolicy.ACCUMULATE)
 
 
 def is_boundary(entry: Mapping[str, Any]) -> bool:
