@@ -14,7 +14,7 @@ from storagev5.errors import StoreError
 _COMMANDS_BY_MODULE = {
     "mounts": ("mount", "unmount", "status"),
     "values": ("get", "put", "append", "rm", "stat", "ls", "watch"),
-    "undo": ("versions", "restore", "purge"),
+    "undo": ("versions", "restore", "purge", "retention"),
     "maintenance": ("compact", "sweep"),
     "doctor": ("doctor",),
     "consumers": ("mailbox", "task", "history"),

@@ -1,0 +1,58 @@
+"""A descriptor on a draft. A draft has several when its writer opens it again."""
+
+import os
+
+import trio
+
+from fusefs.kernel import processes
+from fusefs.kernel.drafts import Draft
+from fusefs.kernel.handles import Handle
+from fusefs.kernel.nodes import FileNode
+
+
+class DraftHandle(Handle):
+    __slots__ = ("_appends", "draft")
+    needs_flush = True
+
+    def __init__(self, node: FileNode, draft: Draft, flags: int, thread: int) -> None:
+        super().__init__(node)
+        self.draft = draft
+        self._appends = bool(flags & os.O_APPEND)
+        draft.users += 1
+        if flags & os.O_ACCMODE:
+            draft.openers[self] = processes.identify(thread)
+            draft.is_closed = False
+
+    async def read(self, offset: int, size: int) -> bytes:
+        return self.draft.file.read(offset, size)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        await self.draft.write(self.draft.file.stat().size if self._appends else offset, data)
+
+    async def truncate(self, size: int) -> None:
+        await self.draft.truncate(size)
+
+    async def flush(self) -> None:
+        if self in self.draft.openers:
+            await self.draft.closing(self)
+
+    async def sync(self) -> None:
+        if self.draft.is_unpublished:
+            await self.draft.publish()
+        else:
+            await trio.to_thread.run_sync(self.draft.file.sync)
+
+    async def finish(self, *, interrupted: bool = False) -> None:
+        openers = self.draft.openers
+        try:
+            if list(openers) == [self]:
+                self.draft.is_killed |= interrupted
+                self.draft.is_closed = True
+                await self.draft.finish()
+        finally:
+            openers.pop(self, None)
+
+    def close(self) -> None:
+        self.draft.users -= 1
+        if not self.draft.users:
+            self.draft.close()

@@ -1,0 +1,257 @@
+"""Atomic writes. A writer works on a draft, under an inode of its own, until its last `close`."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, TypeVar
+
+import trio
+
+from fusefs.kernel import processes
+from fusefs.kernel.closing import classify_close, now_in_ticks
+from fusefs.kernel.handles import Handle, charge
+from fusefs.kernel.nodes import DirectoryNode, FileNode
+from fusefs.kernel.processes import Close, Process
+from fusefs.kernel.waiting import Turns
+from storagev5.errors import AlreadyExists, StoreError
+from storagev5.publish.client_locks import client_lock
+from storagev5.publish.files import stage_copy, stamp
+from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
+from storagev5.publish.publisher import check_value_size
+from storagev5.text import printable
+from storagev5.volumes.protocol import Attributes, OpenFile, Path, StagedFile, Stat, show
+
+if TYPE_CHECKING:
+    from fusefs.kernel.context import Mount
+
+log = logging.getLogger("statefs")
+
+_INLINE_COPY_BYTES = 256 << 10
+_Key = TypeVar("_Key")
+
+
+class Draft:
+    """`file` is either staged, or the version that the next write will copy."""
+
+    def __init__(self, mount: "Mount", node: FileNode, file: OpenFile, staged: StagedFile | None) -> None:
+        self._mount = mount
+        self.node = node
+        self.path = node.path
+        self.file = file
+        self._staged = staged
+        self._traits = mount.layout.traits(self.path)
+        self._failure: StoreError | None = None
+        self._times_are_set = False
+        self._opened_at = now_in_ticks()
+        self.turns = Turns()
+        self.openers: dict[Handle, Process | None] = {}
+        self.users = 0
+        self.shown_ino = node.ino
+        """vim checks that the file it opened is the one it saw."""
+        self.name: tuple[DirectoryNode, str] | None = None
+        self.is_new = False
+        """Its name had no value, so its creator finds the draft there."""
+        self.only_touched = False
+        """Made without O_TRUNC and never written: it must not empty a value that came meanwhile."""
+        self.is_closed = False
+        self.is_unlinked = False
+        self.is_killed = False
+        self.if_match: IfMatch | None = None
+        self._register()
+
+    def _register(self) -> None:
+        self._mount.drafts.setdefault(self.path, []).append(self)
+        self._mount.tree.unsettle(self.path)
+
+    def _unregister(self) -> None:
+        self.set_name(None)
+        if not self.is_unlinked:
+            _remove(self._mount.drafts, self.path, self)
+            self._mount.tree.settle(self.path)
+
+    def set_name(self, name: tuple[DirectoryNode, str] | None) -> None:
+        if self.name is not None:
+            _remove(self._mount.tree.being_written, self.name, self)
+        self.name = name
+        if name is not None:
+            self._mount.tree.being_written.setdefault(name, []).append(self)
+
+    def move(self, path: Path, name: tuple[DirectoryNode, str] | None) -> None:
+        self._unregister()
+        self.path = self.node.path = path
+        self._traits = self._mount.layout.traits(path)
+        self._register()
+        self.set_name(name)
+
+    def unlink(self) -> None:
+        self._unregister()
+        self.is_unlinked = True
+        if self._staged is not None:
+            self._staged.abandon()
+
+    @property
+    def is_unpublished(self) -> bool:
+        return self._staged is not None and not self.is_unlinked
+
+    def inodes(self) -> set[int]:
+        return {self.node.ino, self.shown_ino}
+
+    def is_held_by(self, thread: int) -> bool:
+        """Whether the caller opened it, or inherited it."""
+        if self.is_closed:
+            return False
+        process = processes.identify(thread)
+        if any((opener and opener.pid) == (process and process.pid) for opener in self.openers.values()):
+            return True
+        try:
+            return process is not None and processes.is_writing(process.pid, self.inodes())
+        except OSError:
+            return False
+
+    async def _writable(self, keep: int | None = None) -> StagedFile:
+        """A published version never changes, so the first write after one starts on a copy."""
+        if self._failure is not None:
+            raise self._failure
+        if self._staged is None:
+            volume, base = self._mount.volume, self.file
+            size = base.stat().size if keep is None else min(keep, base.stat().size)
+            charge(self.node, size)
+            if size <= _INLINE_COPY_BYTES:
+                self._staged = stage_copy(volume, base, self.path, size)
+            else:
+                self._staged = await trio.to_thread.run_sync(stage_copy, volume, base, self.path, size)
+            self.file = self._staged
+            base.close()
+            if self.is_unlinked:
+                self._staged.abandon()
+        self._times_are_set = self.only_touched = False
+        return self._staged
+
+    @contextlib.asynccontextmanager
+    async def _changing(self) -> AsyncIterator[None]:
+        """After a failed write the draft has a hole, and must never be published."""
+        async with self.turns:
+            try:
+                yield
+            except StoreError as error:
+                self._failure = error
+                raise
+
+    async def write(self, offset: int, data: bytes) -> None:
+        async with self._changing():
+            check_value_size(self.path, offset + len(data), self._traits)
+            charge(self.node, len(data))
+            (await self._writable()).write(offset, data)
+
+    async def truncate(self, size: int) -> None:
+        async with self._changing():
+            check_value_size(self.path, size, self._traits)
+            current = self.file.stat().size
+            if size != current or self._staged is not None:
+                charge(self.node, size - current)
+                (await self._writable(size)).truncate(size)
+
+    async def set_attributes(self, attributes: Attributes) -> None:
+        async with self.turns:
+            if self._staged is None and self.file.stat().links > 1:
+                await self._writable()
+                self._times_are_set = True
+            self.file.set_attributes(attributes)
+            self._times_are_set |= attributes.mtime_ns is not None
+
+    async def closing(self, handle: Handle) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if not self.is_unpublished or self.is_killed:
+            return
+        verdicts = {
+            other: await classify_close(opener, self.inodes(), self._opened_at)
+            for other, opener in list(self.openers.items())
+        }
+        if verdicts[handle] is Close.KILLED:
+            self.is_killed = True
+        elif all(verdict is Close.LAST for verdict in verdicts.values()):
+            await self.publish()
+            self.is_closed = True
+
+    async def publish(self) -> None:
+        async with self._changing():
+            if self._failure is not None:
+                raise self._failure
+            staged = self._staged
+            if staged is None or self.is_unlinked:
+                return
+            with self._mount.changes.making(self.path):
+                stored = await trio.to_thread.run_sync(self._publish, staged, self._holds_client_lock())
+                self._mount.changes.published(self.path)
+            self._staged, self.only_touched = None, False
+            if self.if_match is not None and stored is not None:
+                self.if_match = IfMatch(stored.version)
+            if stored is None or stored.id != staged.opened.id:
+                self.file = self._mount.volume.open(self.path, allow_shared=True)
+                staged.close()
+
+    def _holds_client_lock(self) -> bool:
+        maker = self.if_match and self._mount.lock_makers.get((*self.path[:-1], self.path[-1] + ".lock"))
+        return bool(maker and self.is_held_by(maker))
+
+    def _publish(self, staged: StagedFile, holds_client_lock: bool) -> Stat | None:
+        precondition: Precondition | None = self.if_match or (IfAbsent() if self.only_touched else None)
+        needs_lock = self.if_match is not None and not holds_client_lock
+        if not self._times_are_set:
+            stamp(staged)
+        lock = client_lock(self._mount.volume, self.path) if needs_lock else contextlib.nullcontext()
+        program, shared = self._program(), self.node.access.allow_shared
+        with lock, contextlib.suppress(AlreadyExists):
+            return self._mount.publisher.publish(
+                staged, self.path, precondition, program=program, allow_shared=shared
+            )
+        return None
+
+    def _program(self) -> str | None:
+        return next((opener.name for opener in self.openers.values() if opener), None)
+
+    async def finish(self) -> None:
+        """No descriptor is left, and whatever happens now can no longer be reported to the writer."""
+        if not self.is_unpublished or self._failure is not None:
+            return
+        late, path = self._mount.late_publishes, self.path
+        earlier, done = late.get(path), trio.Event()
+        late[path] = done
+        try:
+            if earlier is not None:
+                await earlier.wait()
+            await self._publish_or_keep()
+        finally:
+            if late[path] is done:
+                del late[path]
+            done.set()
+
+    async def _publish_or_keep(self) -> None:
+        cause = "its writer was killed"
+        try:
+            current = self._mount.volume.stat(self.path) if self.is_killed else None
+            if current is None or (self.is_new and not current.size):
+                return await self.publish()
+        except StoreError as error:
+            cause = str(error)
+        kept = None
+        if self.file.stat().size:
+            keep = self._mount.publisher.keep_unfinished
+            kept = await trio.to_thread.run_sync(keep, self.path, self.file, self._program())
+        where = f"; what was written is kept in {show(kept)}" if kept else ""
+        log.info("%s: not published, because %s%s", printable(show(self.path)), printable(cause), where)
+
+    def close(self) -> None:
+        self._unregister()
+        if self.node.draft is self:
+            with contextlib.suppress(StoreError):
+                self._mount.nodes.describe(self.node, self.file.stat())
+            self.node.draft = None
+        self.file.close()
+
+
+def _remove(table: dict[_Key, list[Draft]], key: _Key, draft: Draft) -> None:
+    table[key].remove(draft)
+    if not table[key]:
+        del table[key]

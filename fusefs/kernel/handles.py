@@ -1,0 +1,136 @@
+"""Open files that are read, or written in place."""
+
+import errno
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import trio
+from pyfuse3 import FUSEError
+
+from fusefs.kernel import processes
+from fusefs.kernel.closing import classify_close, now_in_ticks
+from fusefs.kernel.invalidations import invalidate_attributes
+from fusefs.kernel.nodes import FileNode, GeneratedNode
+from fusefs.kernel.waiting import attempt
+from storagev5.keys.traits import Traits
+from storagev5.publish.config_rewrite import ConfigRewrite
+from storagev5.publish.publisher import check_value_size
+from storagev5.publish.versions import Reason
+from storagev5.volumes.protocol import OpenFile
+
+if TYPE_CHECKING:
+    from fusefs.kernel.context import Mount
+
+
+class Handle:
+    """On its own, the handle of an open that does nothing."""
+
+    __slots__ = ("file", "node")
+    needs_flush = False
+
+    def __init__(self, node: FileNode | GeneratedNode, file: OpenFile | None = None) -> None:
+        self.node = node
+        self.file = file
+        """The file that `fstat` describes."""
+
+    async def read(self, offset: int, size: int) -> bytes:
+        if self.file is None:
+            raise FUSEError(errno.EBADF)
+        return self.file.read(offset, size)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        raise FUSEError(errno.EBADF)
+
+    async def truncate(self, size: int) -> None:
+        raise FUSEError(errno.EINVAL)
+
+    async def flush(self) -> None:
+        """One of its descriptors is being closed."""
+
+    async def sync(self) -> None:
+        if self.file is not None:
+            await trio.to_thread.run_sync(self.file.sync)
+
+    async def finish(self, *, interrupted: bool = False) -> None:
+        """The last descriptor is gone, or the mount is. Called only if it `needs_flush`."""
+
+    def close(self) -> None:
+        # A reopen of a replaced version shares its file.
+        if self.file is not None and all(other.file is not self.file for other in self.node.handles):
+            self.file.close()
+
+
+class SnapshotHandle(Handle):
+    __slots__ = ("content",)
+
+    def __init__(self, node: GeneratedNode, content: bytes) -> None:
+        super().__init__(node)
+        self.content = content
+
+    async def read(self, offset: int, size: int) -> bytes:
+        return self.content[offset : offset + size]
+
+
+def charge(node: FileNode, size: int) -> None:
+    if node.access.charge is not None and size > 0:
+        node.access.charge(size)
+
+
+class InPlaceHandle(Handle):
+    """All its writers share one inode, as SQLite, locks and shared mappings need."""
+
+    __slots__ = ("_changed", "_config", "_mount", "_opened_at", "_thread", "_traits")
+    needs_flush = True
+    node: FileNode
+    file: OpenFile
+
+    def __init__(self, mount: "Mount", node: FileNode, file: OpenFile, traits: Traits, thread: int) -> None:
+        super().__init__(node, file)
+        self._mount = mount
+        self._traits = traits
+        self._thread = thread
+        self._opened_at = now_in_ticks() if traits.global_config else 0
+        self._changed = False
+        self._config: ConfigRewrite | None = None
+
+    async def _before_first_change(self) -> None:
+        if self._traits.global_config:
+            self._config = ConfigRewrite(self._mount.volume, self.node.path, self.file)
+        if self._traits.kept and not self.node.gone:
+            program = processes.program(self._thread)
+            await attempt(lambda: self._mount.publisher.keep_copy(self.node.path, Reason.CHANGED, program))
+        self._changed = True
+
+    async def write(self, offset: int, data: bytes) -> None:
+        await self._prepare(offset + len(data))
+        await self._change(lambda: self.file.write(offset, data))
+
+    async def truncate(self, size: int) -> None:
+        await self._prepare(size)
+        await self._change(lambda: self.file.truncate(size))
+
+    async def _prepare(self, end: int) -> None:
+        check_value_size(self.node.path, end, self._traits)
+        charge(self.node, end - self.node.attrs.st_size)
+        if not self._changed:
+            await self._before_first_change()
+
+    async def _change(self, change: Callable[[], None]) -> None:
+        await attempt(change)
+        self._mount.wrote_in_place(self.node, self.file.stat())
+
+    async def flush(self) -> None:
+        if self._config is not None:
+            verdict = await classify_close(self._thread, {self.node.ino}, self._opened_at)
+            if verdict is processes.Close.LAST:
+                await self.finish()
+
+    async def finish(self, *, interrupted: bool = False) -> None:
+        config, self._config = self._config, None
+        if config is not None:
+            self._changed = False
+            try:
+                await trio.to_thread.run_sync(config.undo_if_broken)
+            finally:
+                self.node.cached = 0
+                invalidate_attributes(self.node)

@@ -1,0 +1,58 @@
+"""Tells the kernel to drop what it has cached."""
+
+import contextlib
+
+import pyfuse3
+import trio
+
+from fusefs.kernel.names import encode
+from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
+
+
+def invalidate_attributes(node: Node) -> None:
+    """Never blocks. Pages are left alone, which could: the kernel drops them when size or mtime differ."""
+    if node.lookups or node.ino == pyfuse3.ROOT_INODE:
+        with contextlib.suppress(FileNotFoundError):
+            pyfuse3.invalidate_inode(node.ino, attr_only=True)
+
+
+def _invalidate_entries(entries: set[tuple[int, str]]) -> None:
+    for parent, name in entries:
+        with contextlib.suppress(OSError):
+            pyfuse3.invalidate_entry(parent, encode(name))
+
+
+class Invalidations:
+    """Dropping a name waits for its directory's lock, which a request may hold: so never on the loop."""
+
+    def __init__(self) -> None:
+        self._queued: set[tuple[int, str]] = set()
+        self._wanted = trio.Event()
+        self._done: trio.Event | None = None
+        self.misnamed: set[FileNode] = set()
+        """Renamed files that the kernel may still reach by an old name in another view."""
+
+    def drop_name(self, parent: DirectoryNode, name: str) -> None:
+        self._queued.add((parent.ino, name))
+        if self._done is None:
+            self._done = trio.Event()
+        self._wanted.set()
+
+    async def settled(self) -> None:
+        if self._done is not None:
+            await self._done.wait()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted = trio.Event()
+            batch, self._queued = self._queued, set()
+            done, misnamed = self._done, set(self.misnamed)
+            self._done = following = trio.Event()
+            await trio.to_thread.run_sync(_invalidate_entries, batch)
+            self.misnamed -= misnamed
+            if done is not None:
+                done.set()
+            if not self._queued:
+                self._done = None
+                following.set()

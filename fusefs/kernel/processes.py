@@ -1,0 +1,177 @@
+"""All that the daemon reads from /proc. It never follows a link there: one may lead into its own mount."""
+
+import contextlib
+import enum
+import os
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+_PF_EXITING = 0x4
+_PF_SIGNALED = 0x400
+# Fields of /proc/PID/stat, counted from the one after the name.
+_FLAGS, _START_TIME, _EXIT_SIGNAL, _EXIT_CODE = 6, 19, 35, 49
+
+
+class Process(NamedTuple):
+    pid: int
+    started: bytes
+    name: str
+
+
+class Close(enum.Enum):
+    """What one `close` of a file means."""
+
+    LAST = enum.auto()
+    NOT_LAST = enum.auto()
+    KILLED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+class _Executing(Exception):
+    """A process is in the middle of exec, where most of its /proc files would block until it is done."""
+
+
+def _read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 65536)
+    finally:
+        os.close(fd)
+
+
+def _status(pid: int) -> tuple[bytes, list[bytes]]:
+    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(b")")
+    return head.partition(b"(")[2], tail.split()
+
+
+def proc_is_ours() -> bool:
+    """False where /proc shows another pid namespace, whose numbers mean other processes."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
+
+_USABLE = proc_is_ours()
+
+
+def identify(thread: int) -> Process | None:
+    """The process of a thread that is waiting for the daemon's answer."""
+    if not thread or not _USABLE:
+        return None
+    try:
+        pid = thread
+        name, fields = _status(pid)
+        if fields[_EXIT_SIGNAL] == b"-1":
+            pid = int(_read(f"/proc/{thread}/status").partition(b"\nTgid:")[2].split()[0])
+            name, fields = _status(pid)
+    except (OSError, IndexError):
+        return None
+    return Process(pid, fields[_START_TIME], os.fsdecode(name))
+
+
+def program(thread: int) -> str | None:
+    process = identify(thread)
+    return process and process.name
+
+
+def is_writing(pid: int, inodes: Collection[int]) -> bool:
+    """Whether a process has one of these inodes open for writing. Raises OSError if that is hidden."""
+    directory = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        seen: set[str] = set()
+        # Until no new descriptor turns up: a shell moves them while this looks.
+        while fresh := set(os.listdir(directory)) - seen:
+            if any(_writes_to(pid, directory, fd, inodes) for fd in sorted(fresh, key=int, reverse=True)):
+                return True
+            seen |= fresh
+            if len(seen) > 4 * len(fresh) + 64:
+                break
+        return False
+    finally:
+        os.close(directory)
+
+
+def _writes_to(pid: int, directory: int, fd: str, inodes: Collection[int]) -> bool:
+    try:
+        if not os.readlink(fd, dir_fd=directory).startswith("/"):
+            return False
+        info = _read(f"/proc/{pid}/fdinfo/{fd}").split()
+    except FileNotFoundError:
+        return False
+    if not int(info[3], 8) & os.O_ACCMODE:
+        return False
+    if info[6:7] != [b"ino:"]:
+        raise OSError("before Linux 5.14, fdinfo does not name the inode")
+    return int(info[7]) in inodes
+
+
+def _children(pid: int) -> Iterator[int]:
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        try:
+            yield from map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+        except (FileNotFoundError, ProcessLookupError):
+            if thread == str(pid):
+                raise
+
+
+def _checked_status(pid: int) -> list[bytes]:
+    size, _, _, text = _read(f"/proc/{pid}/statm").split()[:4]
+    if size != b"0" and text == b"0":
+        raise _Executing
+    return _status(pid)[1]
+
+
+def _family_is_writing(pid: int, fields: list[bytes], inodes: Collection[int], since: int) -> bool:
+    if not int(fields[_FLAGS]) & _PF_EXITING and is_writing(pid, inodes):
+        return True
+    for child in _children(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            child_fields = _checked_status(child)
+            # A child that is older than the open cannot have inherited it.
+            if int(child_fields[_START_TIME]) >= since and _family_is_writing(
+                child, child_fields, inodes, since
+            ):
+                return True
+    return False
+
+
+def classify_close(opener: Process, inodes: Collection[int], opened_at: int) -> Close:
+    """May block while a process execs, and exec may wait for the daemon: so call it on a thread."""
+    try:
+        fields = _checked_status(opener.pid)
+        if fields[_START_TIME] != opener.started:
+            return Close.UNKNOWN
+        if _is_dying_of_a_signal(opener.pid, fields):
+            return Close.KILLED
+        return Close.NOT_LAST if _family_is_writing(opener.pid, fields, inodes, opened_at) else Close.LAST
+    except (OSError, IndexError, ValueError, _Executing):
+        return Close.UNKNOWN
+
+
+def _is_dying_of_a_signal(pid: int, fields: list[bytes]) -> bool:
+    if not int(fields[_FLAGS]) & _PF_SIGNALED:
+        return False
+    if int(fields[_EXIT_CODE]):
+        return bool(int(fields[_EXIT_CODE]) & 0x7F)
+    # The flag is also set when another thread calls exit. Zero means that, unless the code is hidden.
+    uid = _read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[0]
+    return os.geteuid() not in (0, int(uid))
+
+
+def is_locked(inodes: Collection[int]) -> bool:
+    """Whether a flock or fcntl lock is held on one of these. Their numbers are too sparse to collide."""
+    try:
+        with open("/proc/locks", "rb") as table:
+            locks = table.read()
+    except OSError:
+        return False
+    return any(b":%d " % ino in locks for ino in inodes)
+
+
+def own_descriptor(target: str) -> int | None:
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/self/fd/{fd}") == target:
+                return int(fd)
+    return None
