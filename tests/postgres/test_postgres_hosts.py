@@ -126,6 +126,17 @@ def test_a_large_transaction_is_reported_in_full_and_in_order(here, there):
     assert changes == [Change(ChangeKind.CREATED, path), Change(ChangeKind.REMOVED, path)] * 27
 
 
+def test_changes_below_a_locked_directory_take_no_further_locks(here, cluster):
+    count = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
+    here.mkdir(("d",))
+    with here.lock(("d",)):
+        before = cluster.sql(count)
+        for n in range(100):
+            put(here, ("d", str(n)), b"")
+        assert cluster.sql(count) <= before
+    assert len(here.names(("d",))) == 100
+
+
 def test_an_append_adds_its_own_bytes_and_touches_no_other_chunk(here, cluster, url):
     put(here, F, b"x" * (2 * CHUNK_BYTES + 5))
     listing = "SELECT xmin::text, length(data) FROM chunks ORDER BY start"

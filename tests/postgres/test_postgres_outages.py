@@ -55,7 +55,7 @@ def test_only_the_first_call_of_an_outage_waits(here, cluster, impatient, monkey
     with pytest.raises(Unavailable):
         here.stat(F)
     with monkeypatch.context() as patch:
-        patch.setattr(pool.Pool, "reconnect", lambda self: pytest.fail("waited again"))
+        patch.setattr(pool, "RECONNECT_SECONDS", 600)
         for call in (here.stat, here.open, here.mkdir, here.remove):
             with pytest.raises(Unavailable):
                 call(F)
@@ -143,6 +143,14 @@ def test_a_lock_that_was_lost_lets_nothing_through(here, there, cluster):
             with pytest.raises(Unavailable):
                 here.mkdir(F)
     assert there.names(()) == []
+
+
+def test_threads_share_one_connection_when_the_server_admits_no_more(cluster, connect):
+    cluster.sql("CREATE ROLE limited LOGIN CONNECTION LIMIT 1; GRANT CREATE ON DATABASE postgres TO limited")
+    volume = connect(cluster.url("limited", "limited"))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda n: put(volume, (str(n),), b""), range(20)))
+    assert len(volume.names(())) == 20
 
 
 def test_closing_ends_a_wait_for_the_server(here, cluster, monkeypatch):

@@ -37,9 +37,13 @@ class Listener:
         self._stop: socket.socket | None = None
         self._tried = threading.Event()
 
+    def _is_running(self) -> bool:
+        """Not so in a forked child."""
+        return self._thread is not None and self._thread.is_alive()
+
     def join(self, member: Audience) -> None:
         with self._guard:
-            if self._thread is None or not self._thread.is_alive():
+            if not self._is_running():
                 self._tried.clear()
                 self._stop, stopped = socket.socketpair()
                 self._thread = threading.Thread(
@@ -58,7 +62,7 @@ class Listener:
     def awaiting(self, token: str) -> Iterator[None]:
         """Wraps a commit, and waits for its echo. Notifications come in commit order, so by then the
         audience has heard of every earlier commit too, or has been told that it lost track."""
-        if not self._audience:
+        if not (self._audience and self._is_running()):
             yield
             return
         echo = self._awaited[token] = threading.Event()

@@ -103,10 +103,19 @@ class Pool:
         return unreachable(self.address, cause(error))
 
     def _take(self) -> Connection:
-        self._check_reachable()
-        with contextlib.suppress(IndexError):
-            return self._idle.pop()
-        return self.reconnect()
+        """Where the server admits no more clients, another thread may yet give a connection back."""
+        deadline = time.monotonic() + RECONNECT_SECONDS
+        while True:
+            self._check_reachable()
+            with contextlib.suppress(IndexError):
+                return self._idle.pop()
+            try:
+                return self.connect()
+            except psycopg.Error as error:
+                if time.monotonic() >= deadline:
+                    self._declare_outage(cause(error))
+                else:
+                    self.closed.wait(RETRY_SECONDS)
 
     def _check_reachable(self) -> None:
         if self.closed.is_set():
@@ -115,15 +124,10 @@ class Pool:
             raise unreachable(self.address, outage)
 
     def reconnect(self) -> Connection:
-        deadline = time.monotonic() + RECONNECT_SECONDS
-        while True:
-            try:
-                return self.connect()
-            except psycopg.Error as error:
-                if time.monotonic() >= deadline:
-                    self._declare_outage(cause(error))
-            self._check_reachable()
-            self.closed.wait(RETRY_SECONDS)
+        """A new connection, tried even if an outage is known."""
+        with contextlib.suppress(psycopg.Error):
+            return self.connect()
+        return self._take()
 
     def connect(self) -> Connection:
         """One attempt, also during an outage, which ends if it succeeds."""
@@ -132,6 +136,7 @@ class Pool:
         return connection
 
     def _declare_outage(self, reason: str) -> None:
+        self.trim(0)
         with self._guard:
             known, self._outage = self._outage, reason
         if known is None:
@@ -145,6 +150,7 @@ class Pool:
     def give_back(self, connection: Connection) -> None:
         if not connection.closed:
             self._idle.append(connection)
+            self._outage = None
         if self.closed.is_set():
             self.trim(0)
 

@@ -17,6 +17,8 @@ from storagev5.volumes.protocol import ChangeKind, Path
 
 _Result = TypeVar("_Result")
 
+_MAX_REMEMBERED = 32
+
 _TOUCH = "UPDATE nodes SET mtime = %s, ctime = greatest(ctime + 1, %s) WHERE id = %s;"
 _RECEIPT = """
     INSERT INTO receipts VALUES (%s, %s, now())
@@ -54,6 +56,7 @@ class Transaction:
         self._listener = listener
         self._connection: Connection | None = None
         self._events: list[Event] = []
+        self._exclusive: set[Path] = set()
         self.failure: StoreError | None = None
         self.writes = 0
         self.places: dict[Path, Place] = {}
@@ -85,6 +88,8 @@ class Transaction:
 
     def hold(self, *paths: Path) -> list[Place]:
         """Lock each path, and share the locks of the directories above it, so that those stay in place."""
+        if len(self.places) > _MAX_REMEMBERED:
+            self.places.clear()
         wanted = [path for path in dict.fromkeys(paths) if path not in self.places]
         if wanted:
             statements = self._locking(wanted)
@@ -93,15 +98,19 @@ class Transaction:
                 self._connection, rows = self._pool.begin(lambda new: _begin(new, statements, *names))
             else:
                 rows = self._run(lambda connection: connection.script(statements, *names))
+            self._exclusive.update(wanted)
             for path, row in zip(wanted, rows, strict=True):
                 self.remember(Place.of(path, row))
         return [self.places[path] for path in paths]
 
     def _locking(self, paths: list[Path]) -> str:
+        # The server has room for only some thousand locks, and none is needed below an exclusive one.
+        chains = ([path[:depth] for depth in range(len(path) + 1)] for path in paths)
+        needed = {path for chain in chains if self._exclusive.isdisjoint(chain) for path in chain}
         locks = (
             f"pg_advisory_xact_lock{'' if path in paths else '_shared'}"
             f"({lock_key(self._listener.channel + encode_path(path))})"
-            for path in sorted({path[:depth] for path in paths for depth in range(len(path) + 1)})
+            for path in sorted(needed)
         )
         holds = " UNION ALL ".join([f"SELECT {WALKED} FROM hold(%s)"] * len(paths))
         return f"SELECT {', '.join(locks)}; {holds}"
