@@ -9,6 +9,7 @@ from storagev5.domains.projcache.events import Event, blocks_of, object_of, text
 
 _PROMPT_CHARACTERS = 200
 _KEPT_CHARACTERS = 4096
+_SDK_WINDOW_BYTES = 64 << 10
 _TITLE_FIELDS = {
     "custom-title": "customTitle",
     "ai-title": "aiTitle",
@@ -54,10 +55,22 @@ def _keep_first(state: dict[str, Any], name: str, values: Iterable[str]) -> None
         state[name] = _kept(value)
 
 
+def _copied_from(event: Event) -> str:
+    """`/branch` and the SDK mark every message that they copy; a newer `--fork-session`, the replies."""
+    if "forkedFrom" in event:
+        return text_of(object_of(event, "forkedFrom"), "sessionId")
+    asked_by = text_of(event, "requestSessionId") if "requestSessionId" in event else ""
+    return asked_by if asked_by and asked_by != event.get("sessionId") else ""
+
+
 def _titles(state: dict[str, Any], batch: Batch) -> None:
-    for event in batch.others:
-        if name := _TITLE_FIELDS.get(text_of(event, "type")):
-            state[name] = _kept(text_of(event, name))
+    for event in batch.others if "begun" in state else batch.events:
+        kind = text_of(event, "type")
+        if kind in ("user", "assistant"):
+            state["begun"] = True
+        elif name := _TITLE_FIELDS.get(kind):
+            is_leading = name == "summary" and "begun" not in state
+            state["leadingSummary" if is_leading else name] = _kept(text_of(event, name))
 
 
 def _first_prompt(state: dict[str, Any], batch: Batch) -> None:
@@ -98,7 +111,7 @@ def _tokens(state: dict[str, Any], batch: Batch) -> None:
     for event in batch.assistants:
         message = object_of(event, "message")
         usage = object_of(message, "usage")
-        if not usage or "forkedFrom" in event:
+        if not usage or _copied_from(event):
             continue
         counts = [n if type(n) is int and 0 < n < 1 << 40 else 0 for n in map(usage.get, _USAGE_FIELDS)]
         earlier = [0, 0, 0, 0]
@@ -127,10 +140,10 @@ def _origin(state: dict[str, Any], batch: Batch) -> None:
 
 
 def _fork_parent(state: dict[str, Any], batch: Batch) -> None:
-    for event in batch.events:
-        if "forkedFrom" in event:
-            _keep_first(state, "sessionId", [text_of(object_of(event, "forkedFrom"), "sessionId")])
-            state["inherited"] = state.get("inherited", 0) + 1
+    if batch.users and "firstUuid" not in state:
+        state.update(firstUuid=_kept(text_of(batch.users[0], "uuid")), firstAt=time_of(batch.users[0]))
+    for parent in filter(None, map(_copied_from, batch.events)):
+        state.update(sessionId=_kept(parent), inherited=state.get("inherited", 0) + 1)
 
 
 PROJECTIONS = {
@@ -170,13 +183,18 @@ class Summary(NamedTuple):
     forked_from: str | None
     sidechain_of: str | None
     """The session that a subagent's transcript names."""
+    first_uuid: str | None
+    """Of the first message, which a fork shares with its parent."""
+    first_at: int | None
 
 
-def summarise(states: States) -> Summary:
+def summarise(states: States, size: int) -> Summary:
+    # A summary above the first message is of an earlier session. The SDK uses it in a short log only.
+    titles = [*_TITLE_FIELDS.values(), *(["leadingSummary"] if size <= _SDK_WINDOW_BYTES else [])]
     prompt = states["firstPrompt"].get("text") or states["firstPrompt"].get("command")
     origin = states["origin"]
     return Summary(
-        title=next(filter(None, map(states["titles"].get, _TITLE_FIELDS.values())), prompt),
+        title=next(filter(None, map(states["titles"].get, titles)), prompt),
         first_prompt=prompt,
         started=states["times"].get("first"),
         updated=states["times"].get("last"),
@@ -187,4 +205,6 @@ def summarise(states: States) -> Summary:
         cwd=origin.get("cwd"),
         forked_from=states["forkParent"].get("sessionId"),
         sidechain_of=origin.get("sessionId") if origin.get("isSidechain") else None,
+        first_uuid=states["forkParent"].get("firstUuid"),
+        first_at=states["forkParent"].get("firstAt"),
     )

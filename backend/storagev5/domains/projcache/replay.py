@@ -64,7 +64,7 @@ def replay(file: OpenFile, stored: Checkpoint | None, advance: Callable[[int], N
         # A line with no newline may yet grow, so it counts now but is no part of the checkpoint.
         states = {name: _copy(state) for name, state in states.items()}
         fold(states, [unfinished])
-    return Replayed(summarise(states), checkpoint)
+    return Replayed(summarise(states, mark.size), checkpoint)
 
 
 def _copy(state: dict[str, object]) -> dict[str, object]:
@@ -72,7 +72,7 @@ def _copy(state: dict[str, object]) -> dict[str, object]:
 
 
 def _checkpoint(states: States, position: _Position) -> Checkpoint:
-    summary, inherited = summarise(states), states["forkParent"].get("inherited", 0)
+    summary, inherited = summarise(states, position.mark.size), states["forkParent"].get("inherited", 0)
     identity: Identity = {"createdAt": summary.started or 0}
     if summary.cwd is not None:
         identity["cwd"] = summary.cwd

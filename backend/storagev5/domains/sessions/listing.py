@@ -62,6 +62,7 @@ def list_sessions(
         groups.setdefault((path[1], owner_of(path, summary)), {})[path] = projects[path[1]][path]
     sessions = [_join(name, session, group, summaries) for (name, session), group in groups.items()]
     sessions = [session for session in sessions if everything or has_conversation(session.summary)]
+    sessions = _with_unmarked_forks(sessions)
     sessions.sort(key=lambda session: (-session.updated, session.project, session.id))
     return _matching(catalog.volume, sessions, Search(search), progress) if search else sessions
 
@@ -71,12 +72,33 @@ def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, 
     lead = main or min(group)
     summary = summaries[lead]
     if main is None:
-        summary = summary._replace(title=None, first_prompt=None, messages=0, models=[])
+        summary = summary._replace(title=None, first_prompt=None, messages=0, models=[], first_uuid=None)
     if len(group) > 1:
         counts = zip(*(summaries[path].tokens for path in group), strict=True)
         summary = summary._replace(tokens=list(map(sum, counts)))
     updated = summary.updated or max(0, group[lead].mtime_ns // 1_000_000)
     return Session(session, project, summary, updated, group, len(group) - (main is not None))
+
+
+def _with_unmarked_forks(sessions: list[Session]) -> list[Session]:
+    """An older client's `--fork-session` leaves one trace: a first message older than its transcript."""
+
+    def is_copy(summary: Summary) -> bool:
+        return bool(summary.forked_from) or (summary.started or 0) > (summary.first_at or 0)
+
+    originals: dict[tuple[str, str | None], list[str]] = {}
+    for session in sessions:
+        if session.summary.first_uuid and not is_copy(session.summary):
+            originals.setdefault((session.project, session.summary.first_uuid), []).append(session.id)
+
+    def with_parent(session: Session) -> Session:
+        summary = session.summary
+        parents = originals.get((session.project, summary.first_uuid), [])
+        if summary.forked_from or not is_copy(summary) or len(parents) != 1:
+            return session
+        return session._replace(summary=summary._replace(forked_from=parents[0]))
+
+    return list(map(with_parent, sessions))
 
 
 def _matching(

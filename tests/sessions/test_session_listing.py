@@ -1,0 +1,164 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from storagev5.keys.projects import project_key
+from tests.sessions.logs import (
+    OTHER,
+    SESSION,
+    START,
+    append_log,
+    custom_title,
+    lines,
+    listed,
+    padding,
+    prompt,
+    reply,
+    write_log,
+)
+from tests.support.client import Client
+from tests.support.publishing import run_statefs
+
+TITLE_SOURCES = [
+    custom_title("custom"),
+    {"type": "ai-title", "aiTitle": "ai"},
+    {"type": "last-prompt", "lastPrompt": "last"},
+    {"type": "summary", "summary": "summary"},
+    prompt("prompt"),
+    prompt("<command-name>/clear</command-name>"),
+]
+
+
+@pytest.mark.parametrize(
+    ("first", "title"), list(enumerate(["custom", "ai", "last", "summary", "prompt", "/clear"]))
+)
+def test_the_title_comes_from_the_best_source(disk, log, first, title):
+    noise = [
+        prompt("meta", isMeta=True),
+        prompt("compacted", isCompactSummary=True),
+        prompt("[Request interrupted by user]"),
+        prompt([{"type": "tool_result", "content": "result"}]),
+    ]
+    write_log(log, noise + TITLE_SOURCES[first:])
+    assert listed(disk)[0].summary.title == title
+
+
+def test_a_long_session_is_not_titled_by_the_summary_of_an_earlier_one(disk, log):
+    write_log(log, [{"type": "summary", "summary": "earlier"}, prompt("own"), padding(70_000)])
+    assert listed(disk)[0].summary.title == "own"
+    append_log(log, [{"type": "summary", "summary": "in the middle"}, padding(70_000)])
+    assert listed(disk)[0].summary.title == "in the middle"
+
+
+def test_json_has_every_projection_with_subagents_counted_in(root, log):
+    write_log(
+        log,
+        [
+            prompt("p" * 300, gitBranch="main"),
+            reply("copied", "m0", 1000, forkedFrom={"sessionId": OTHER}),
+            reply("a", "m1", 2),
+            reply("b", "m2", 10, model="haiku"),
+            reply("c", "m1", 7, at=START + 1500, gitBranch="fix"),
+        ],
+    )
+    write_log(log.with_suffix("") / "subagents/run/agent-a.jsonl", [reply("nested", tokens=100)])
+    write_log(
+        log.with_name("agent-b.jsonl"), [reply("beside", tokens=200, isSidechain=True, sessionId=SESSION)]
+    )
+    assert json.loads(run_statefs(root, "sessions", "--json").stdout) == [
+        {
+            "id": SESSION,
+            "project": "-work",
+            "title": "p" * 200 + "…",
+            "first_prompt": "p" * 200 + "…",
+            "cwd": "/work",
+            "branch": "fix",
+            "started": "2026-01-01T12:00:00.000Z",
+            "updated": "2026-01-01T12:00:01.500Z",
+            "messages": 5,
+            "subagents": 2,
+            "models": ["haiku", "opus"],
+            "tokens": {"input": 0, "output": 317, "cache_read": 0, "cache_write": 0},
+            "forked_from": OTHER,
+        }
+    ]
+
+
+def test_the_table_is_newest_first_and_sends_the_terminal_no_codes(root, log):
+    write_log(log, [prompt("older \x1b]0;owned\x07 \u202e[bold]")])
+    write_log(log.with_name(f"{OTHER}.jsonl"), [prompt("newer", at=START + 1)])
+    _, first, second = run_statefs(root, "sessions").stdout.splitlines()
+    assert OTHER in first and second.endswith(r"older \x1b]0;owned\x07 \u202e[bold]")
+
+
+def test_a_warm_listing_opens_no_domain(disk, root, log):
+    write_log(log, [prompt("hello")])
+    listed(disk)
+    command = [sys.executable, "-X", "importtime", "-m", "fusefs", "sessions", "--root", root]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "hello" in done.stdout and "storagev5.domains.spec" not in done.stderr
+
+
+def test_a_project_is_named_by_its_directory(disk, root, log, tmp_path, monkeypatch):
+    write_log(log, [prompt("elsewhere")])
+    write_log(root / "projects" / project_key(tmp_path) / f"{OTHER}.jsonl", [prompt("here")])
+    monkeypatch.chdir(tmp_path)
+    assert [session.id for session in listed(disk, project=".")] == [OTHER]
+    assert listed(disk, project="/nowhere") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        *((text, True) for text in ("MY TITLE", 'say "hi"', "ÜBER", "你好", "a.*b", "from the agent")),
+        *((text, False) for text in ("tool output", "role", "a.b")),
+    ],
+)
+def test_search_covers_titles_and_what_was_said(disk, log, text, found):
+    result = prompt([{"type": "tool_result", "content": "tool output"}])
+    write_log(log, [prompt('Say "Hi" über 你好'), reply("a.*b"), result, custom_title("my title")])
+    write_log(log.with_suffix("") / "subagents/agent-a.jsonl", [reply("from the agent")])
+    assert [text.lower() in session.match.lower() for session in listed(disk, search=text)] == [True] * found
+
+
+def test_a_log_reads_the_same_however_it_was_saved(disk, log):
+    clean = lines([prompt("hello"), reply("hi", tokens=4), custom_title("saved")])
+    expected = write_log(log, [clean]) and listed(disk)[0].summary
+    write_log(log, [b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n\r\n").rstrip()])
+    assert listed(disk)[0].summary == expected
+
+
+def test_records_of_any_shape_and_unreadable_files_stop_nothing(disk, log, caplog):
+    odd = [None, 7, [[]], {"a": {}}, "\ud800", "0001-01-01T00:00:00+23:00"]
+    names = ["message", "timestamp", "cwd", "customTitle", "forkedFrom", "gitBranch", "requestId", "uuid"]
+    events = [
+        {**dict.fromkeys(names, value), "type": kind} | extra
+        for value in odd
+        for kind in ("user", "assistant", "custom-title", value)
+        for extra in ({}, {"message": dict.fromkeys(["id", "model", "usage", "content"], value)})
+    ]
+    write_log(log, [*events, b"[" * 5000 + b"\n", b"\xff\0\n", custom_title("survivor")])
+    log.with_name(f"{OTHER}.jsonl").symlink_to(log)
+    assert [session.summary.title for session in listed(disk)] == ["survivor"]
+    assert "--follow-links" in caplog.text
+
+
+def test_real_transcripts_agree_with_the_sdk(disk, root, real_projects, monkeypatch):
+    sdk = pytest.importorskip("claude_agent_sdk")
+    shutil.copytree(real_projects, root / "projects")
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(root))
+    theirs = {session.session_id: session.summary for session in sdk.list_sessions()}
+    ours = {session.id: session.summary.title for session in listed(disk)}
+    assert len(ours) == 28 and ours == theirs
+    assert sum(session.summary.tokens[1] for session in listed(disk, everything=True)) == 181_363
+
+
+def test_a_real_client_s_fork_names_its_parent(disk, root, tmp_path, each_client):
+    client = Client(each_client, root, tmp_path)
+    parent = client.turn("one").result["session_id"]
+    fork = client.turn("two", "--resume", parent, "--fork-session").result["session_id"]
+    found = [(s.id, s.summary.forked_from) for s in listed(disk)]
+    assert found == [(fork, parent), (parent, None)]
