@@ -102,7 +102,7 @@ def lines_forward(
             if keep_blank or not _is_blank(line):
                 yield Record(offset, line)
             offset += len(line)
-    if pending:
+    if pending and (keep_blank or not _is_blank(b"".join(pending))):
         yield Record(offset, b"".join(pending))
 
 

@@ -1,16 +1,28 @@
-"""The volumes on which the contract suites run. A test module imports the fixtures that it uses."""
+"""The volumes on which the contract suites run. A conftest imports the fixtures that it uses."""
+
+import contextlib
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
 from storagev5 import open_store
 
-# For each volume, the name of a fixture that gives the location of a new, empty root.
-ROOT_FIXTURES = {"disk": "root"}
+
+def _postgres(request):
+    from tests.support.postgres import new_postgres_root
+
+    return new_postgres_root()
 
 
-@pytest.fixture(params=ROOT_FIXTURES)
+# For each volume, what gives the location of a new, empty root.
+NEW_ROOTS = {"disk": lambda request: str(request.getfixturevalue("root")), "postgres": _postgres}
+
+
+@pytest.fixture(params=NEW_ROOTS)
 def root_location(request):
-    return str(request.getfixturevalue(ROOT_FIXTURES[request.param]))
+    return NEW_ROOTS[request.param](request)
 
 
 @pytest.fixture
@@ -24,3 +36,21 @@ def other(root_location):
     """A second store on the same root, as another process would have."""
     with open_store(root_location) as opened:
         yield opened
+
+
+@pytest.fixture
+def disk_store(root):
+    with open_store(root) as opened:
+        yield opened
+
+
+@contextlib.contextmanager
+def running(script, *arguments):
+    """Another Python process, with `args` and pipes. It is killed on leaving if it still runs."""
+    source = "import os, sys, time\nargs = sys.argv[1:]\n" + textwrap.dedent(script)
+    command = [sys.executable, "-c", source, *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

@@ -1,12 +1,13 @@
 """What all parts of a store share: its volume, and the way from a key to a path."""
 
+import errno
 import os
 import sys
 import time
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, TypeAlias
 
-from storagev5.errors import InvalidArgument, InvalidKey, NotFound
+from storagev5.errors import InvalidArgument, InvalidKey, IoFailure, NotFound, StoreError
 from storagev5.keys.layout import Layout
 from storagev5.keys.parsing import from_mount_path
 from storagev5.keys.scopes import Scope
@@ -32,6 +33,12 @@ _SECOND = 1_000_000_000
 
 def not_found(key: str) -> NotFound:
     return NotFound(f"{key}: nothing is stored there")
+
+
+def about_key(key: str, error: StoreError) -> StoreError:
+    """A file in the place of one of its directories also means that a key has no value."""
+    absent = isinstance(error, NotFound) or (isinstance(error, IoFailure) and error.errno == errno.ENOTDIR)
+    return not_found(key) if absent else error
 
 
 def await_next_tick(found: Stat) -> bool:

@@ -6,13 +6,20 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from storagev5.errors import InvalidArgument, Malformed, NotFound, VersionChanged
+from storagev5.errors import InvalidArgument, IoFailure, Malformed, NotFound, VersionChanged
 from storagev5.publish.appends import check_record_size
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
 from storagev5.publish.publisher import check_value_size
 from storagev5.publish.streams import replace_stream
 from storagev5.publish.witness import BadToken, IfUnchangedThrough, Unchanged, Witness, is_torn, take_witness
-from storagev5.publish.writes import NEW_FILE_MODE, Write, check_mode, sync_written, with_parents
+from storagev5.publish.writes import (
+    NEW_FILE_MODE,
+    Write,
+    check_mode,
+    publish_failed,
+    sync_written,
+    with_parents,
+)
 from storagev5.records import Record, dump_json, lines_backward, lines_forward, parse_json
 from storagev5.store.base import KeyLike
 from storagev5.store.results import Page
@@ -112,7 +119,10 @@ class Streams(Values):
                     size = appender.file.opened.size
                     if data and size and appender.file.read(size - 1, 1) != b"\n":
                         data = b"\n" + data
-                    added = appender.append(data)
+                    try:
+                        added = appender.append(data)
+                    except IoFailure as error:
+                        raise publish_failed(error) from error
                 if sync:
                     sync_written(appender.file, path)
                     if current is None:

@@ -71,7 +71,7 @@ class Subscription:
         try:
             with contextlib.suppress(StoreError):
                 if not self._closed:
-                    self._deliver(self._tracker.look_at(path))
+                    self._deliver(self._tracker.look_toward(path))
         finally:
             self._tracking.release()
 
@@ -85,7 +85,8 @@ class Subscription:
             with self._arrived:
                 # One place for each key bounds what a reader that has fallen behind can cost.
                 place = (event.kind is EventKind.LOST, event.key)
-                self._pending.pop(place, None)
+                if event.kind is not EventKind.LOST:
+                    self._pending.pop(place, None)
                 self._pending[place] = event
                 self._arrived.notify()
 

@@ -69,9 +69,15 @@ class Tracker:
             if path == self._layout.global_config and self._find_homes() != self._homes:
                 yield from self.resynchronise()
             elif change.kind is not ChangeKind.MODIFIED or path not in self._keys:
-                yield from self.look_at(path)
+                yield from self._look_at(path)
 
-    def look_at(self, path: Path) -> Iterator[Event]:
+    def look_toward(self, path: Path) -> Iterator[Event]:
+        """For a change that the watcher has not told yet, perhaps in directories that are new too."""
+        while path and path[:-1] not in self._keys:
+            path = path[:-1]
+        return self._look_at(path)
+
+    def _look_at(self, path: Path) -> Iterator[Event]:
         if path[:-1] in self._keys and self._matters(path):
             yield from self._compare(path, self._stat(path))
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
-from storagev5.errors import InvalidArgument, NotFound, PreconditionFailed
+from storagev5.errors import InvalidArgument, NotFound, PreconditionFailed, StoreError
 from storagev5.keys.folders import folder_at
 from storagev5.keys.scopes import Scope
 from storagev5.keys.survey import Survey
@@ -14,7 +14,7 @@ from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.client_locks import WAIT_SECONDS, client_lock
 from storagev5.publish.preconditions import IfAbsent, IfMatch
 from storagev5.publish.writes import Write
-from storagev5.store.base import KeyLike, StoreBase, await_next_tick, not_found
+from storagev5.store.base import KeyLike, StoreBase, about_key, await_next_tick, not_found
 from storagev5.store.results import Entry, Value
 from storagev5.volumes.protocol import OpenFile, Path, Stat, check_sole, not_regular
 
@@ -63,8 +63,8 @@ class Values(StoreBase):
             if await_next_tick(found):
                 data, later = self.volume.read(path, MAX_VALUE_BYTES, traits.checkpoint)
                 found = later if not await_next_tick(later) else found
-        except NotFound:
-            raise not_found(name) from None
+        except StoreError as error:
+            raise about_key(name, error) from None
         return Value(name, data, found)
 
     def get(self, key: KeyLike) -> Value | None:
@@ -83,8 +83,8 @@ class Values(StoreBase):
         name, path, traits = self._place(key)
         try:
             return self.volume.open(path, allow_shared=traits.checkpoint)
-        except NotFound:
-            raise not_found(name) from None
+        except StoreError as error:
+            raise about_key(name, error) from None
 
     def stat(self, key: KeyLike) -> Entry:
         name, path, traits = self._place(key)

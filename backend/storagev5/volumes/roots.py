@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from storagev5.errors import InvalidArgument
 from storagev5.volumes.disk.volume import DiskVolume
 from storagev5.volumes.mount_table import is_statefs
 from storagev5.volumes.protocol import Volume
@@ -36,6 +37,8 @@ def _home_root() -> str:
 
 def find_root(location: str | os.PathLike[str] | None = None, follow_links: Iterable[str] = ()) -> Root:
     location = default_location() if location is None else os.fspath(location)
+    if not location:
+        raise InvalidArgument("the root is an empty string; give --root a directory or a URL")
     if is_url(location):
         return Root(location)
     location = os.path.expanduser(location)

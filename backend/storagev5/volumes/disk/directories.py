@@ -41,8 +41,8 @@ class Borrowed:
 
 
 def _check_name(name: str, path: Path) -> None:
-    if name == ".." or "/" in name:
-        raise InvalidKey(f"{show(path)}: segment {name!r} would leave its directory")
+    if name == ".." or "/" in name or "\0" in name:
+        raise InvalidKey(f"{show(path)}: segment {name!r} is no name in its directory")
 
 
 class Directories:
