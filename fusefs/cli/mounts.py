@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from fusefs.cli import options
+from fusefs.cli import options, sandbox_options
 from fusefs.cli.output import human_size, print_json, print_table
 from fusefs.kernel import launch
 from fusefs.kernel.checks import clear_dead_mount
@@ -44,10 +44,31 @@ def mount(
     demo: Annotated[
         bool, typer.Option("--demo", help="Mount a generated sample, deleted at unmount.")
     ] = False,
+    project: sandbox_options.Project = None,
+    shown_as: sandbox_options.ShownAs = None,
+    config_dir: sandbox_options.ConfigDir = None,
+    name: sandbox_options.Name = None,
+    uid: sandbox_options.Uid = None,
+    gid: sandbox_options.Gid = None,
+    share_credentials: sandbox_options.ShareCredentials = False,
+    share_setting: sandbox_options.ShareSetting = None,
+    quota: sandbox_options.Quota = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Mount a store. Returns once the mount answers."""
+    """Mount a store. Returns once the mount answers.
+
+    With --project, mount that project's sandbox: see `statefs sandbox`.
+    """
     from fusefs.views.standard import standard_view
 
+    sandbox = sandbox_options.SandboxArguments(
+        project, shown_as, config_dir, name, uid, gid, share_credentials, share_setting, quota
+    )
+    if project is None and (dry_run or sandbox.restricts):
+        raise InvalidArgument("these options describe a sandbox; name its project with --project DIR")
+    if dry_run:
+        return sandbox.print_plan(find_root(root, follow_links or ()), as_json)
     with contextlib.ExitStack() as sample:
         if demo:
             root = _write_sample(root, sample)
@@ -59,7 +80,12 @@ def mount(
             view,
             read_only,
             allow_other,
+            sandbox.owner,
         )
+        if project is not None:
+            chosen = sandbox.mount_options(
+                mountpoint, chosen.root, read_only=read_only, allow_other=allow_other
+            )
         if foreground:
             return launch.serve(chosen)
         launch.mount_in_background(chosen, at_exit=sample.close)

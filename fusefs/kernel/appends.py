@@ -99,7 +99,15 @@ class AppendHandle(LineHolder):
             return await self._write_lines(data, node.path)
         return await self._store(data)
 
+    def _admitted(self, data: bytes) -> bytes:
+        screen = self.node.access.screen
+        admitted = data if screen is None else screen.admit_lines(data)
+        charge(self.node, len(admitted) - len(data))
+        return admitted
+
     async def _store(self, data: bytes) -> None:
+        if self.node.access.screen is not None:
+            data = self._admitted(data)
         try:
             if self._busy is not None:
                 raise WouldWait
@@ -116,14 +124,15 @@ class AppendHandle(LineHolder):
         path = self.node.path
         kept = None
         if self._mount.layout.traits(path).json_lines and not is_json_object(torn):
-            kept = await trio.to_thread.run_sync(self._mount.publisher.keep_unfinished, path, torn)
+            keep = self._mount.publisher.keep_unfinished
+            kept = await trio.to_thread.run_sync(keep, path, self._admitted(torn))
         if kept is None:
             return await self._store(torn)
         log.info("%s: a killed writer's half record is kept in %s", printable(show(path)), show(kept))
 
     async def read(self, offset: int, size: int) -> bytes:
         await self._store_held()
-        return self.file.read(offset, size)
+        return await super().read(offset, size)
 
     async def truncate(self, size: int) -> None:
         await self._store_held()

@@ -1,5 +1,6 @@
 """What the parts of one mount share."""
 
+import contextlib
 import itertools
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from fusefs.kernel.nodes import FileNode, Nodes
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.tree import Tree
 from fusefs.views.tree import Access
-from storagev5.errors import ReadOnly
+from storagev5.errors import ReadOnly, StoreError
 from storagev5.keys.layout import Layout
 from storagev5.publish.publisher import Publisher
 from storagev5.volumes.protocol import Path, Stat, Volume, show
@@ -40,6 +41,18 @@ class Mount:
         """Publishes whose `close` has already returned. Whoever comes for the path waits."""
         self.lock_makers: dict[Path, int] = {}
         """The thread that made each lock directory."""
+        self.tree.root.directory.mounted(self._unlisted_bytes)
+
+    def _unlisted_bytes(self) -> int:
+        sizes = {}
+        for handle in list(self.handles.values()):
+            node, file = handle.node, handle.contents
+            if file is not None and isinstance(node, FileNode):
+                with contextlib.suppress(StoreError):
+                    found, named = file.stat(), self.volume.stat(node.path)
+                    if named is None or named.id != found.id:
+                        sizes[found.id] = found.size
+        return sum(sizes.values())
 
     def check_writable(self, path: Path, access: Access) -> None:
         if self.options.read_only or not access.writable:

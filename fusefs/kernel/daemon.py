@@ -45,7 +45,7 @@ def _fuse_options(options: MountOptions) -> set[str]:
     chosen = {f"fsname={SUBTYPE}", f"subtype={SUBTYPE}", "noatime"}
     if options.allow_other:
         chosen.add("allow_other")
-    if options.allow_other or not options.read_only:
+    if options.check_permissions and (options.allow_other or not options.read_only):
         chosen.add("default_permissions")
     return chosen
 

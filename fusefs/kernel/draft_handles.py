@@ -8,6 +8,8 @@ from fusefs.kernel import processes
 from fusefs.kernel.drafts import Draft
 from fusefs.kernel.handles import Handle
 from fusefs.kernel.nodes import FileNode
+from fusefs.kernel.screening import read_through
+from storagev5.volumes.protocol import OpenFile
 
 
 class DraftHandle(Handle):
@@ -23,8 +25,12 @@ class DraftHandle(Handle):
             draft.openers[self] = processes.identify(thread)
             draft.is_closed = False
 
+    @property
+    def contents(self) -> OpenFile:
+        return self.draft.file
+
     async def read(self, offset: int, size: int) -> bytes:
-        return self.draft.file.read(offset, size)
+        return read_through(self.draft.node.access, self.draft.file, offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:
         await self.draft.write(self.draft.file.stat().size if self._appends else offset, data)

@@ -12,6 +12,7 @@ from fusefs.kernel.closing import classify_close, now_in_ticks
 from fusefs.kernel.handles import Handle, charge
 from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.processes import Close, Process
+from fusefs.kernel.screening import screened
 from fusefs.kernel.waiting import Turns
 from storagev5.errors import AlreadyExists, StoreError
 from storagev5.publish.client_locks import client_lock
@@ -187,7 +188,10 @@ class Draft:
             self._staged, self.only_touched = None, False
             if self.if_match is not None and stored is not None:
                 self.if_match = IfMatch(stored.version)
-            if stored is None or stored.id != staged.opened.id:
+            if stored is not None and stored.id != staged.opened.id and self.node.access.screen is not None:
+                # Its writer goes on at the offsets of what it wrote, not of what the screen made of it.
+                staged.abandon()
+            elif stored is None or stored.id != staged.opened.id:
                 self.file = self._mount.volume.open(self.path, allow_shared=True)
                 staged.close()
 
@@ -200,12 +204,13 @@ class Draft:
         needs_lock = self.if_match is not None and not holds_client_lock
         if not self._times_are_set:
             stamp(staged)
-        lock = client_lock(self._mount.volume, self.path) if needs_lock else contextlib.nullcontext()
-        program, shared = self._program(), self.node.access.allow_shared
-        with lock, contextlib.suppress(AlreadyExists):
-            return self._mount.publisher.publish(
-                staged, self.path, precondition, program=program, allow_shared=shared
-            )
+        with screened(self._mount.volume, self.node.access, staged, self.path) as admitted:
+            lock = client_lock(self._mount.volume, self.path) if needs_lock else contextlib.nullcontext()
+            program, shared = self._program(), self.node.access.allow_shared
+            with lock, contextlib.suppress(AlreadyExists):
+                return self._mount.publisher.publish(
+                    admitted, self.path, precondition, program=program, allow_shared=shared
+                )
         return None
 
     def _program(self) -> str | None:
@@ -237,10 +242,14 @@ class Draft:
             cause = str(error)
         kept = None
         if self.file.stat().size:
-            keep = self._mount.publisher.keep_unfinished
-            kept = await trio.to_thread.run_sync(keep, self.path, self.file, self._program())
+            kept = await trio.to_thread.run_sync(self._keep_unfinished)
         where = f"; what was written is kept in {show(kept)}" if kept else ""
         log.info("%s: not published, because %s%s", printable(show(self.path)), printable(cause), where)
+
+    def _keep_unfinished(self) -> Path | None:
+        assert self._staged is not None
+        with screened(self._mount.volume, self.node.access, self._staged, self.path) as admitted:
+            return self._mount.publisher.keep_unfinished(self.path, admitted, self._program())
 
     def close(self) -> None:
         self._unregister()

@@ -5,12 +5,14 @@ import errno
 from collections.abc import AsyncIterator
 
 import pyfuse3
+import trio
 
 from fusefs.kernel import processes
 from fusefs.kernel.appends import AppendHandle
 from fusefs.kernel.context import Mount
 from fusefs.kernel.drafts import Draft
 from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
+from fusefs.kernel.screening import move_through_screen
 from fusefs.kernel.waiting import attempt
 from fusefs.views.tree import Directory, File, Place
 from storagev5.errors import CrossesBoundary, NotFound
@@ -47,9 +49,11 @@ class Entries:
         self, parent: DirectoryNode, name: str, mode: int, thread: int
     ) -> pyfuse3.EntryAttributes:
         mount = self._mount
-        path = (await self.place_new(parent, name, is_directory=True)).path
+        place = await self.place_new(parent, name, is_directory=True)
+        path = place.path
         with mount.changes.making(path):
             await attempt(lambda: mount.volume.mkdir(path, mode))
+            place.done()
             entry = mount.tree.ask(parent, name)
             mount.changes.named(parent, path, entry.stat if entry else None)
         if not isinstance(entry, Directory):
@@ -64,9 +68,11 @@ class Entries:
 
     async def rmdir(self, parent: DirectoryNode, name: str) -> None:
         mount = self._mount
-        path = self._place_existing(parent, name, is_directory=True).path
+        place = self._place_existing(parent, name, is_directory=True)
+        path = place.path
         with mount.changes.making(path):
             await attempt(lambda: mount.publisher.rmdir(path))
+            place.done()
             mount.changes.named(parent, path, None)
         mount.lock_makers.pop(path, None)
         mount.tree.unlink(parent, name)
@@ -85,7 +91,8 @@ class Entries:
 
     async def unlink(self, parent: DirectoryNode, name: str, thread: int) -> None:
         mount = self._mount
-        path = self._place_existing(parent, name, is_directory=False).path
+        place = self._place_existing(parent, name, is_directory=False)
+        path = place.path
         program = self._program(thread, path)
         async with self._drafts_at(path) as open_drafts:
             drafts = open_drafts
@@ -96,14 +103,18 @@ class Entries:
                     drafts = [draft for draft in drafts if draft.is_held_by(thread)]
                     if not drafts:
                         raise
+                place.done()
                 mount.changes.named(parent, path, None)
             for draft in drafts:
                 draft.unlink()
-        for handle in mount.handles.values():
+        self._removed(path, parent.children.get(name))
+        mount.tree.unlink(parent, name)
+
+    def _removed(self, path: Path, known: Node | None) -> None:
+        for handle in self._mount.handles.values():
             if isinstance(handle, AppendHandle) and handle.appender.path == path:
                 handle.appender.path = None
-        self._retire(path, parent.children.get(name))
-        mount.tree.unlink(parent, name)
+        self._retire(path, known)
 
     def _retire(self, path: Path, known: Node | None) -> None:
         self._mount.tree.retire(path)
@@ -123,21 +134,33 @@ class Entries:
         if source.path == target.path:
             return
         program = self._program(thread, source.path, target.path)
+        how = Rename.NO_REPLACE if target.exclusive else how
+        screens = target.access.screen is not None and source.access.screen is None
         async with self._drafts_at(source.path) as drafts:
             with mount.changes.making(source.path, target.path):
                 if own := self._unpublished_only(source.path, drafts, thread):
-                    await self._drop_claim(source.path, target.path, how)
+                    await self._drop_claim(source.path, target, how)
+                elif screens:
+                    await trio.to_thread.run_sync(
+                        move_through_screen, mount.publisher, source.path, target, how, program
+                    )
                 else:
                     await attempt(
                         lambda: mount.publisher.rename(source.path, target.path, how, program=program)
                     )
+                source.done()
+                target.done()
                 mount.changes.named(old[0], source.path, None)
                 mount.changes.named(new[0], target.path, mount.volume.stat(target.path))
             for draft in own or drafts:
+                draft.node.access = target.access
                 draft.move(target.path, new)
         if not own:
             self._retire(target.path, replaced)
-            self._repoint_open_files(source.path, target.path)
+            if screens:
+                self._removed(source.path, moved)
+            else:
+                self._repoint_open_files(source.path, target.path)
         mount.tree.detach(*old)
         mount.tree.unlink(*new)
         new[0].absent.pop(new[1], None)
@@ -153,9 +176,12 @@ class Entries:
         current = self._mount.volume.stat(path) if own else None
         return own if current is None or not current.size else []
 
-    async def _drop_claim(self, source: Path, target: Path, how: Rename) -> None:
-        if how is Rename.NO_REPLACE:
-            IfAbsent().check(target, self._mount.volume.stat(target))
+    async def _drop_claim(self, source: Path, target: Place, how: Rename) -> None:
+        if target.exclusive:
+            create = self._mount.publisher.open_in_place
+            await attempt(lambda: create(target.path, create=0o600, exclusive=True).close())
+        elif how is Rename.NO_REPLACE:
+            IfAbsent().check(target.path, self._mount.volume.stat(target.path))
         with contextlib.suppress(NotFound):
             await attempt(lambda: self._mount.publisher.remove(source))
 

@@ -11,6 +11,7 @@ from fusefs.kernel import processes
 from fusefs.kernel.closing import classify_close, now_in_ticks
 from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import FileNode, GeneratedNode
+from fusefs.kernel.screening import read_through
 from fusefs.kernel.waiting import attempt
 from storagev5.keys.traits import Traits
 from storagev5.publish.config_rewrite import ConfigRewrite
@@ -33,10 +34,15 @@ class Handle:
         self.file = file
         """The file that `fstat` describes."""
 
+    @property
+    def contents(self) -> OpenFile | None:
+        return self.file
+
     async def read(self, offset: int, size: int) -> bytes:
         if self.file is None:
             raise FUSEError(errno.EBADF)
-        return self.file.read(offset, size)
+        assert isinstance(self.node, FileNode)
+        return read_through(self.node.access, self.file, offset, size)
 
     async def write(self, offset: int, data: bytes) -> None:
         raise FUSEError(errno.EBADF)

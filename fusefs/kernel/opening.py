@@ -92,7 +92,10 @@ class Opener:
         keep_cache, node.cached = node.cached == current, current
         return register(mount, handle, keep_cache=keep_cache)
 
-    def _way(self, path: Path, flags: int) -> Way:
+    def _way(self, path: Path, access: Access, flags: int) -> Way:
+        if access.screen is not None:
+            by_lines = flags & os.O_APPEND and self._mount.layout.traits(path).json_lines
+            return Way.APPEND if by_lines else Way.ATOMIC
         if flags & os.O_APPEND:
             # Text added to the global config would break it, and only a draft can be refused whole.
             return Way.ATOMIC if self._mount.layout.traits(path).global_config else Way.APPEND
@@ -122,7 +125,8 @@ class Opener:
         mount = self._mount
         mount.check_writable(node.path, node.access)
         may_retry = bool(thread) and retry is None
-        way = Way.ATOMIC if retry is not None and retry.node is node else self._way(node.path, flags)
+        is_retried_draft = retry is not None and retry.node is node
+        way = Way.ATOMIC if is_retried_draft else self._way(node.path, node.access, flags)
         joins = self._draft_to_join(node.path, way, thread) if may_retry and mount.drafts else None
         if may_retry and (way is Way.ATOMIC or joins):
             raise self._retries.request(
@@ -214,7 +218,7 @@ class Opener:
             draft.is_new and draft.is_held_by(thread) for draft in mount.drafts.get(path, ())
         ):
             raise AlreadyExists(f"{show(path)}: is being written")
-        way = self._way(path, flags)
+        way = self._way(path, place.access, flags)
         if way is Way.ATOMIC:
             return self._create_draft(parent, name, place, mode, flags, thread)
         with mount.changes.making(path):

@@ -93,6 +93,8 @@ class Operations(pyfuse3.Operations):
     @handler
     async def access(self, ino: int, mode: int, ctx: RequestContext) -> bool:
         """Only a read-only mount for its owner alone is asked; the kernel checks the others itself."""
+        if not self._mount.options.check_permissions:
+            raise FUSEError(errno.ENOSYS)
         if mode & os.W_OK:
             raise FUSEError(errno.EROFS)
         return not mode & os.X_OK or bool(self._nodes[ino].attrs.st_mode & 0o111)
@@ -141,12 +143,15 @@ class Operations(pyfuse3.Operations):
             raise FUSEError(errno.EBUSY)
         directory = self._directory(parent)
         place = await self._entries.place_new(directory, decode(name), is_directory=False)
-        if self._mount.options.allow_other and ctx.uid:
+        if self._mount.options.allow_other and self._mount.options.check_permissions and ctx.uid:
             # The kernel checked the directory alone, not a file that has come since its lookup.
             found = self._mount.volume.stat(place.path)
             if found is not None and ctx.uid != (self._mount.options.owner or (found.uid,))[0]:
                 raise FUSEError(errno.EEXIST if flags & os.O_EXCL else errno.EACCES)
-        return await self._opener.create(directory, decode(name), place, mode & 0o1777, flags, ctx.pid)
+        flags |= os.O_EXCL if place.exclusive else 0
+        created = await self._opener.create(directory, decode(name), place, mode & 0o1777, flags, ctx.pid)
+        place.done()
+        return created
 
     @handler
     async def read(self, fh: int, offset: int, size: int) -> bytes:

@@ -21,6 +21,8 @@ class MountOptions:
     allow_other: bool = False
     owner: tuple[int, int] | None = None
     """The uid and gid that every file shows."""
+    check_permissions: bool = True
+    """Off, whoever reaches the mountpoint is treated as the owner."""
     confined: bool = False
     """Callers learn nothing of the host: neither the root's path nor the refusals."""
 

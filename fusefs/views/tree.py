@@ -5,12 +5,12 @@ kernel layer watches whatever was read and asks again when that changes.
 """
 
 import abc
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from storagev5.errors import ReadOnly, StoreError
-from storagev5.volumes.protocol import Path, Stat
+from storagev5.volumes.protocol import OpenFile, Path, Stat
 
 
 class Reader(Protocol):
@@ -23,6 +23,19 @@ class Reader(Protocol):
     def readlink(self, path: Path) -> str: ...
 
 
+class Screen(Protocol):
+    """Stands between a view's callers and the records of a file, which is then never written in place."""
+
+    def admit_lines(self, lines: bytes) -> bytes:
+        """What to store for appended lines."""
+
+    def admit_file(self, written: OpenFile, path: Path) -> Iterator[bytes]:
+        """What to store at `path` for a whole file. Runs on a worker thread."""
+
+    def read(self, file: OpenFile, offset: int, size: int) -> bytes:
+        """What to show for stored bytes: just as many."""
+
+
 class Access(NamedTuple):
     """What a view allows on a file or directory."""
 
@@ -31,6 +44,7 @@ class Access(NamedTuple):
     """A file with a second hard link can be read, and is copied before it is changed."""
     charge: Callable[[int], None] | None = None
     """Told of bytes before they are stored; raises `QuotaExceeded` to stop them."""
+    screen: Screen | None = None
 
 
 @dataclass(slots=True)
@@ -78,6 +92,10 @@ class Place(NamedTuple):
     """A directory is renamed only inside one region. Otherwise EXDEV tells `mv` to copy."""
     make_parents: bool = False
     """The view shows the parent even when the volume lacks it."""
+    exclusive: bool = False
+    """The name must be free, and is taken at once."""
+    done: Callable[[], None] = lambda: None
+    """Called when the name has been made or removed."""
 
 
 class Directory(abc.ABC):
@@ -100,6 +118,9 @@ class Directory(abc.ABC):
 
     @abc.abstractmethod
     def entries(self, reader: Reader) -> "dict[str, Entry]": ...
+
+    def mounted(self, unlisted_bytes: Callable[[], int]) -> None:  # noqa: B027
+        """Called once, on the top directory. The function measures open files that have no name."""
 
     def names_for(self, mirrored_name: str) -> Iterable[str]:
         """The names here that a change to this name of the mirror concerns. Must be quick."""

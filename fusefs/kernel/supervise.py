@@ -1,0 +1,108 @@
+"""Runs one command beside a mount that lasts as long as it does."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from fusefs.kernel.launch import mount_in_background
+from fusefs.kernel.options import MountOptions
+from fusefs.kernel.unmount import unmount
+from storagev5.errors import StoreError
+
+PLACEHOLDER = "{}"
+_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
+_PASSED_ON = _FROM_TERMINAL | {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_SI_KERNEL = 0x80
+
+
+class CannotRun(StoreError):
+    """The command was not found, or is no program."""
+
+    code = "cannot-run"
+
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"{program}: {error.strerror}; give a command that can be run, after --")
+        self.status = 127 if isinstance(error, FileNotFoundError) else 126
+
+
+@contextlib.contextmanager
+def private_mountpoint(guest: int | None) -> Iterator[str]:
+    """Inside a directory that other users of the host cannot enter. Root lets the uid `guest` in."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    gate = tempfile.mkdtemp(prefix="statefs-", dir=runtime if runtime and os.path.isdir(runtime) else None)
+    mountpoint = os.path.join(os.path.realpath(gate), "state")
+    try:
+        os.mkdir(mountpoint)
+        if guest is not None and os.geteuid() == 0:
+            # In a user namespace the uid may be unmapped, and then nobody has it.
+            with contextlib.suppress(OSError):
+                os.chown(gate, guest, -1)
+                os.chmod(gate, 0o110)
+        yield mountpoint
+    finally:
+        for directory in (mountpoint, gate):
+            with contextlib.suppress(OSError):
+                os.rmdir(directory)
+
+
+def behind_gate(options: MountOptions, insist: bool) -> MountOptions:
+    """The directory above the mountpoint keeps strangers out, so whoever is handed the mount may enter."""
+    shows_another_owner = options.owner is not None and options.owner[0] != os.geteuid()
+    return dataclasses.replace(
+        options,
+        allow_other=insist or _may_allow_other(),
+        # The kernel would shut out the user who started it, and with it bubblewrap and rootless podman.
+        check_permissions=not shows_another_owner,
+    )
+
+
+def _may_allow_other() -> bool:
+    with contextlib.suppress(OSError), open("/etc/fuse.conf", "rb") as lines:
+        if any(line.strip() == b"user_allow_other" for line in lines):
+            return True
+    return os.geteuid() == 0
+
+
+def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
+    """The command's exit status, or 128 and the number of the signal that ended it."""
+    mount_in_background(options)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # They stay blocked: a second Ctrl-C must not come between the command's end and the unmount.
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON | {signal.SIGCHLD})
+    try:
+        arguments = [argument.replace(PLACEHOLDER, options.mountpoint) for argument in command]
+        environment = os.environ | {"STATEFS_MOUNT": options.mountpoint}
+        try:
+            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+            child = os.posix_spawnp(
+                arguments[0], arguments, environment, setsigmask=unblocked, setsigdef=ignored_by_python
+            )
+        except OSError as error:
+            raise CannotRun(arguments[0], error) from None
+        return _wait(child)
+    finally:
+        _take_down(options.mountpoint)
+
+
+def _wait(child: int) -> int:
+    while True:
+        received = signal.sigwaitinfo(_PASSED_ON | {signal.SIGCHLD})
+        if received.si_signo == signal.SIGCHLD:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                code = os.waitstatus_to_exitcode(status)
+                return code if code >= 0 else 128 - code
+        elif received.si_signo not in _FROM_TERMINAL or received.si_code != _SI_KERNEL:
+            # What the terminal sends, the command has had already.
+            os.kill(child, received.si_signo)
+
+
+def _take_down(mountpoint: str) -> None:
+    try:
+        unmount(mountpoint, lazy=False)
+    except StoreError:
+        # Something that the command left running still has a file open, and may finish with it.
+        unmount(mountpoint, lazy=True)

@@ -1,0 +1,1 @@
+"""A restricted legacy view: one project's state, and nothing else."""

@@ -1,0 +1,112 @@
+"""The host's settings, plugin registries and global config, as a sandbox is to have them."""
+
+import os
+import re
+from typing import Any
+
+from fusefs.views.sandbox.spec import SandboxSpec
+from storagev5.errors import Malformed
+from storagev5.publish.files import read_if_present
+from storagev5.records import dump_json, parse_json
+from storagev5.volumes.protocol import Path, Volume, show
+
+SECRET_FIELDS = frozenset(
+    """env headers mcpServers pluginConfigs apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh
+    otelHeadersHelper proxyAuthHelper""".split()  # noqa: SIM905
+)
+_SECRET_TEXT_FIELD = re.compile(r"token|secret|passw|api[-_]?key|credential|authorization", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?<!://git)@")
+_HARMLESS_FIELDS = """hasCompletedOnboarding lastOnboardingVersion lastReleaseNotesSeen theme editorMode
+    verbose autoCompactEnabled preferredNotifChannel""".split()  # noqa: SIM905
+_HARMLESS_PROJECT_FIELDS = """allowedTools hasTrustDialogAccepted hasCompletedProjectOnboarding
+    projectOnboardingSeenCount enabledMcpjsonServers disabledMcpjsonServers disabledMcpServers
+    hasClaudeMdExternalIncludesApproved hasClaudeMdExternalIncludesWarningShown""".split()  # noqa: SIM905
+
+
+def read_object(path: Path, text: bytes) -> dict[str, Any]:
+    try:
+        value = parse_json(text) if text.strip() else {}
+    except Malformed as error:
+        raise Malformed(f"{show(path)}: {error}; repair it, or see `statefs versions`") from None
+    if not isinstance(value, dict):
+        raise Malformed(f"{show(path)}: is no JSON object; repair it, or see `statefs versions`")
+    return value
+
+
+class Configuration:
+    def __init__(self, volume: Volume, spec: SandboxSpec) -> None:
+        self._volume = volume
+        self._spec = spec
+        self._moves = {spec.project: spec.shown_as, volume.name: spec.config_dir}
+        self._moves.pop("/", None)
+        usual = os.path.expanduser("~/.claude")
+        is_usual = os.path.realpath(usual) == volume.name
+        if is_usual:
+            self._moves[usual] = spec.config_dir
+        homes = "|".join(map(re.escape, sorted(self._moves, key=len, reverse=True)))
+        self._host_path = re.compile(rf"(?<![\w.~-])(?:{homes})(?![\w.-])")
+        self._root_in_shell = re.compile(r"(?:~|\$HOME|\$\{HOME\})/\.claude(?=/)") if is_usual else None
+
+    def translated(self, path: Path) -> bytes:
+        """Settings or a plugin registry. A file that needs no change keeps its bytes."""
+        with self._volume.open(path) as file:
+            text = file.read_all()
+        original = read_object(path, text)
+        shown = self._clean(self._without_other_projects(original) if len(path) > 1 else original, "")
+        return text if shown == original else dump_json(shown, indent=True) + b"\n"
+
+    def left_out_of_settings(self) -> list[str]:
+        path = ("settings.json",)
+        settings = read_object(path, read_if_present(self._volume, path) or b"")
+        return sorted(settings.keys() - self._clean(settings, "").keys())
+
+    def first_global_config(self, host: dict[str, Any]) -> bytes:
+        asked = self._spec.shared_settings
+        account = ["oauthAccount"] if self._spec.share_credentials else []
+        config = _pick(host, [*_HARMLESS_FIELDS, *account, *sorted(asked - {"projects"})])
+        projects = host.get("projects")
+        entry = projects.get(self._spec.recorded_project) if isinstance(projects, dict) else None
+        if isinstance(entry, dict):
+            entry = self._clean(_pick(entry, [*_HARMLESS_PROJECT_FIELDS, *sorted(asked)]), "")
+            config["projects"] = {self._spec.shown_as: entry}
+        return dump_json(config, indent=True) + b"\n"
+
+    def _without_other_projects(self, registry: dict[str, Any]) -> dict[str, Any]:
+        plugins = registry.get("plugins")
+        if not isinstance(plugins, dict):
+            return registry
+        kept = {}
+        for name, installs in plugins.items():
+            listed = installs if isinstance(installs, list) else [installs]
+            if ours := [install for install in listed if self._applies(install)]:
+                kept[name] = ours if isinstance(installs, list) else installs
+        return registry | {"plugins": kept}
+
+    def _applies(self, install: object) -> bool:
+        project = install.get("projectPath") if isinstance(install, dict) else None
+        return project is None or self._spec.is_project(project)
+
+    def _clean(self, value: Any, field: str, asked: bool = False) -> Any:
+        if isinstance(value, list):
+            return [self._clean(item, field, asked) for item in value]
+        if isinstance(value, dict):
+            wanted = value.keys() if asked else self._spec.shared_settings
+            return {
+                name: self._clean(item, name, name in wanted)
+                for name, item in value.items()
+                if name in wanted or not _is_secret(name, item)
+            }
+        if not isinstance(value, str):
+            return value
+        if field == "command" and self._root_in_shell:
+            value = self._root_in_shell.sub(lambda _: self._volume.name, value)
+        value = self._host_path.sub(lambda found: self._moves[found[0]], value)
+        return value if asked else _URL_LOGIN.sub("", value)
+
+
+def _is_secret(field: str, value: object) -> bool:
+    return field in SECRET_FIELDS or (isinstance(value, str) and _SECRET_TEXT_FIELD.search(field) is not None)
+
+
+def _pick(fields: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    return {name: fields[name] for name in names if name in fields}
