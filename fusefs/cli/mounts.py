@@ -120,7 +120,7 @@ def status(
 
     mounts = describe_mounts()
     behind = {mounted["root"]: mounted["mountpoint"] for mounted in mounts if "root" in mounted}
-    roots = describe_roots(root, list(behind.values()), follow_links or ())
+    roots = list(describe_roots(root, list(behind.values()), follow_links or ()))
     if as_json:
         return print_json({"mounts": mounts, "roots": roots})
     if not mounts:

@@ -47,6 +47,8 @@ class Changes:
         self._pending: dict[Path, tuple[ChangeKind, OwnChange | None]] = {}
         self._to_refresh: dict[DirectoryNode, set[Path]] = {}
         """With the paths that changed: a lookup may have seen the change first, and told no watcher."""
+        self._arrived: set[DirectoryNode] = set()
+        """Their mirror is new, and may have been filled before it was watched."""
         self._in_progress: list[Path] = []
         self._deferred: list[Change] = []
         self._waiting = trio.CancelScope()
@@ -136,6 +138,8 @@ class Changes:
         itself = tree.folders.by_path.get(path)
         if itself is not None and kind is not ChangeKind.MODIFIED:
             self._watch_again(itself)
+            if kind is ChangeKind.CREATED and own is None:
+                self._arrived.update(node for folder in itself.subtree() for node in folder.mirrors())
         for node in itself.mirrors() if itself is not None else ():
             tree.outdate(node)
         folder = tree.folders.by_path.get(path[:-1]) if path else None
@@ -202,7 +206,8 @@ class Changes:
 
     def _refresh(self, parent: DirectoryNode, changed: set[Path]) -> None:
         """Something that any of its names may depend on has changed."""
-        tree = self._tree
+        tree, arrived = self._tree, parent in self._arrived
+        self._arrived.discard(parent)
         if parent.watched is None:
             return
         tree.outdate(parent)
@@ -212,7 +217,7 @@ class Changes:
         before = {name: (node, node.signature) for name, node in parent.children.items()}
         names = {*before, *parent.absent}
         entries: dict[str, Entry] = {}
-        if parent.directory.mirror is None:
+        if parent.directory.mirror is None or arrived:
             try:
                 entries = tree.ask_all(parent)
             except StoreError:

@@ -64,8 +64,8 @@ class Mount:
         self.changes.wrote(node.path, result)
 
     async def wait_for_late_publish(self, path: Path) -> None:
-        if done := self.late_publishes.get(path):
-            await done.wait()
+        if path in self.late_publishes:
+            await self.late_publishes[path].wait()
 
     def close(self) -> None:
         self.events.close()

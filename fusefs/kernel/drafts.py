@@ -171,7 +171,8 @@ class Draft:
         }
         if verdicts[handle] is Close.KILLED:
             self.is_killed = True
-        elif all(verdict is Close.LAST for verdict in verdicts.values()):
+        # A conditional writer must hear the outcome, so its close counts unless it is known not to.
+        elif set(verdicts.values()) <= ({Close.LAST, Close.UNKNOWN} if self.if_match else {Close.LAST}):
             await self.publish()
             self.is_closed = True
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 from collections.abc import AsyncIterator
 
 import pyfuse3
@@ -15,7 +16,7 @@ from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
 from fusefs.kernel.screening import move_through_screen
 from fusefs.kernel.waiting import attempt
 from fusefs.views.tree import Directory, File, Place
-from storagev5.errors import CrossesBoundary, NotFound
+from storagev5.errors import CrossesBoundary, NotFound, StoreError
 from storagev5.publish.files import make_directories
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.volumes.protocol import Path, Rename, show
@@ -74,6 +75,9 @@ class Entries:
             await attempt(lambda: mount.publisher.rmdir(path))
             place.done()
             mount.changes.named(parent, path, None)
+        for husk in place.husks:
+            with contextlib.suppress(StoreError):
+                await attempt(functools.partial(mount.publisher.rmdir, husk))
         mount.lock_makers.pop(path, None)
         mount.tree.unlink(parent, name)
 
@@ -226,6 +230,6 @@ class Entries:
             node.access = entry.access
             for other in node.names:
                 if other != (parent, name):
-                    tree.invalidations.misnamed.add(node)
+                    tree.mark_misnamed(node)
                     tree.correct(*other, None)
         tree.correct(parent, name, entry)

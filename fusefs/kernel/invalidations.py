@@ -6,7 +6,7 @@ import pyfuse3
 import trio
 
 from fusefs.kernel.names import encode
-from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
+from fusefs.kernel.nodes import DirectoryNode, Node
 
 
 def invalidate_attributes(node: Node) -> None:
@@ -29,8 +29,6 @@ class Invalidations:
         self._queued: set[tuple[int, str]] = set()
         self._wanted = trio.Event()
         self._done: trio.Event | None = None
-        self.misnamed: set[FileNode] = set()
-        """Renamed files that the kernel may still reach by an old name in another view."""
 
     def drop_name(self, parent: DirectoryNode, name: str) -> None:
         self._queued.add((parent.ino, name))
@@ -47,10 +45,9 @@ class Invalidations:
             await self._wanted.wait()
             self._wanted = trio.Event()
             batch, self._queued = self._queued, set()
-            done, misnamed = self._done, set(self.misnamed)
+            done = self._done
             self._done = following = trio.Event()
             await trio.to_thread.run_sync(_invalidate_entries, batch)
-            self.misnamed -= misnamed
             if done is not None:
                 done.set()
             if not self._queued:

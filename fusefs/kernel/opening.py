@@ -55,7 +55,7 @@ class Opener:
             file, retry.pinned = retry.pinned, None
             return self._on_version(Handle(node, file), node, file.opened)
         may_retry = thread and retry is None
-        if may_retry and (node.gone or node in mount.tree.invalidations.misnamed):
+        if may_retry and (node.gone or mount.tree.is_misnamed(node)):
             raise self._retries.request(thread, Retry(node.path, reads=True))
         if retry is not None and retry.name is None and (reopened := self._open_file_of(node)):
             return register(mount, Handle(node, reopened), keep_cache=True)
@@ -134,7 +134,7 @@ class Opener:
             )
         if way is Way.ATOMIC:
             return self._start_draft(node, flags, thread, retry)
-        if may_retry and (node.gone or node in mount.tree.invalidations.misnamed):
+        if may_retry and (node.gone or mount.tree.is_misnamed(node)):
             raise self._retries.request(thread, Retry(node.path))
         try:
             handle = self._in_place_handle(
@@ -181,7 +181,8 @@ class Opener:
         mount = self._mount
         draft = self._new_draft(node, flags, node.attrs.st_mode)
         if retry is not None and retry.node is node:
-            draft.shown_ino = retry.replaced_ino
+            if not self._has_other_writer(retry.replaced_ino, draft):
+                draft.shown_ino = retry.replaced_ino
             draft.set_name(retry.name)
         elif not node.gone:
             # No other inode could be given, so this one is the writer's from now on.
@@ -192,6 +193,12 @@ class Opener:
         node.draft = node.draft or draft
         invalidate_attributes(node)
         return self._on_draft(node, draft, flags, thread)
+
+    def _has_other_writer(self, ino: int, draft: Draft) -> bool:
+        """If so, the draft shows a number of its own: descriptors are told apart by it."""
+        replaced = self._mount.nodes.by_ino.get(ino)
+        handles = replaced.handles if isinstance(replaced, FileNode) else ()
+        return len(self._mount.drafts[draft.path]) > 1 or any(handle.needs_flush for handle in handles)
 
     def _new_draft(self, node: FileNode, flags: int, mode: int) -> Draft:
         volume, path = self._mount.volume, node.path

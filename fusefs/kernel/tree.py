@@ -1,6 +1,7 @@
 """The view's answers as inodes, and a record of what the kernel has been told of each name."""
 
 import stat as modes
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # The kernel never says when it drops a missing name, so the record of them needs a bound.
 _ABSENT_PER_DIRECTORY = 20_000
+_MISNAMED_SECONDS = 5
 _MISSING = {seconds: missing(seconds) for seconds in (LONG, SHORT, 0)}
 
 
@@ -48,6 +50,7 @@ class Tree:
         """Paths being rewritten, which the kernel may not cache: a publish must be seen at once."""
         self.being_written: dict[tuple[DirectoryNode, str], list[Draft]] = {}
         """The names by which writers reached their private inodes."""
+        self._misnamed: dict[int, float] = {}
         self.retired: list[FileNode] = []
         """Replaced or removed versions whose watchers have not been told."""
         self.root = DirectoryNode(view(self.plain_reader))
@@ -216,6 +219,16 @@ class Tree:
             if node.lookups:
                 invalidate_attributes(node)
                 self.retired.append(node)
+
+    def mark_misnamed(self, node: FileNode) -> None:
+        """Renamed in one view: for a moment, an open may still come by its old name in another."""
+        now = time.monotonic()
+        while self._misnamed and self._misnamed[oldest := next(iter(self._misnamed))] < now:
+            del self._misnamed[oldest]
+        self._misnamed[node.ino] = now + _MISNAMED_SECONDS
+
+    def is_misnamed(self, node: FileNode) -> bool:
+        return node.ino in self._misnamed and time.monotonic() < self._misnamed[node.ino]
 
     def unsettle(self, path: Path) -> None:
         self.unsettled[path] = self.unsettled.get(path, 0) + 1

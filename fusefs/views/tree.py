@@ -92,6 +92,8 @@ class Place(NamedTuple):
     """A directory is renamed only inside one region. Otherwise EXDEV tells `mv` to copy."""
     make_parents: bool = False
     """The view shows the parent even when the volume lacks it."""
+    husks: tuple[Path, ...] = ()
+    """Directories that served only this one. After an rmdir, each goes too if it is empty."""
     exclusive: bool = False
     """The name must be free, and is taken at once."""
     done: Callable[[], None] = lambda: None
