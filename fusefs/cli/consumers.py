@@ -21,6 +21,7 @@ app.add_typer(mailbox, name="mailbox")
 app.add_typer(task, name="task")
 
 _EVERYONE = "*"
+_SHOWN_CHARACTERS = 200
 
 
 @mailbox.command()
@@ -160,7 +161,7 @@ def history(
     follow_links: FollowLinks = None,
     as_json: Json = False,
 ) -> None:
-    """Show typed prompts, newest first. With --json, pasted text is filled in."""
+    """Show typed prompts, newest first. With --json they are whole, with their pasted text."""
     from storagev5.consumers.history import History
 
     directory = project and os.path.realpath(project)
@@ -170,7 +171,8 @@ def history(
     if as_json:
         return print_json(entries)
     rows = (
-        (_local_time(one.get("timestamp")), one.get("project", ""), one.get("display", "")) for one in entries
+        (_local_time(one.get("timestamp")), one.get("project", ""), _cut(one.get("display", "")))
+        for one in entries
     )
     print_table(("TIME", "PROJECT", "PROMPT"), rows)
 
@@ -179,3 +181,7 @@ def _local_time(milliseconds: object) -> str:
     if isinstance(milliseconds, int | float) and 0 <= milliseconds < 10**14:
         return f"{datetime.fromtimestamp(milliseconds / 1000):%Y-%m-%d %H:%M}"
     return ""
+
+
+def _cut(prompt: object) -> str:
+    return text if len(text := str(prompt)) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"

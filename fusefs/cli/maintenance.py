@@ -61,6 +61,8 @@ def sweep(
         print_table(("WOULD" if dry_run else "ACTION", "SIZE", "KEY"), rows)
         if not dry_run and any(step.action is Action.REMOVE for step in steps):
             print("`statefs restore KEY` brings a version back; `statefs purge pluginCache` frees its space.")
+        if any(step.action is Action.SPARE for step in steps):
+            print("Undo has no room for what was spared. `statefs rm KEY` removes it for good.")
     else:
         print("Nothing to sweep.")
     _fail_for([step.problem for step in steps])

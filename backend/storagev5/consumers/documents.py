@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from storagev5.errors import Malformed
+from storagev5.publish.keeper import Keep
+from storagev5.publish.version_names import Reason
 from storagev5.records import dump_json, parse_json
 from storagev5.store import Store, Value
 from storagev5.store.base import KeyLike
@@ -44,7 +46,7 @@ def as_object(value: Value) -> Document:
 
 def keep_original(store: Store, key: KeyLike) -> None:
     """Call before dropping anything malformed."""
-    store.keep_copy(key)
+    store.publisher.keep_copy(store.stat(key).path, Reason.REPAIRED, store.program, keep=Keep.ALWAYS)
     warn(f"{key}: held malformed text; `statefs versions {key}` lists the original")
 
 

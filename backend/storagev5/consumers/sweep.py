@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from storagev5.consumers import plugins
 from storagev5.consumers.documents import now_iso, now_ms
 from storagev5.consumers.plugins import PluginVersion
 from storagev5.errors import StoreError
+from storagev5.publish.keeper import Keep
+from storagev5.publish.retention import charge
 from storagev5.store import Store
 
 GRACE_DAYS = 14
@@ -20,6 +23,7 @@ class Action(enum.StrEnum):
     MARK = "mark-orphaned"
     UNMARK = "unmark-orphaned"
     REMOVE = "remove-orphan"
+    SPARE = "spare-too-large-to-undo"
     FAIL = "failed"
 
 
@@ -27,6 +31,7 @@ class Step(NamedTuple):
     action: Action
     key: str
     size: int = 0
+    """As undo counts it, in whole blocks."""
     problem: str | None = None
 
 
@@ -41,11 +46,13 @@ def sweep(
         plugins.installations(store)
     except StoreError as error:
         return [Step(Action.FAIL, plugins.REGISTRY, problem=f"{error}; without it, no plugin is swept")]
+    room = _room_to_undo(store)
     for done, cached in enumerate(versions, 1):
         try:
             # An install or a new lease waits for this lock, so what is decided under it stays true.
             with contextlib.nullcontext() if dry_run else store.lock(plugins.REGISTRY):
-                for step in _plan(store, cached):
+                for step in _plan(store, cached, room):
+                    room -= step.size if step.action is Action.REMOVE else 0
                     if not dry_run:
                         _carry_out(store, cached, step)
                     steps.append(step)
@@ -58,7 +65,12 @@ def sweep(
     return steps
 
 
-def _plan(store: Store, cached: PluginVersion) -> Iterator[Step]:
+def _room_to_undo(store: Store) -> float:
+    enabled, _, max_bytes, _, used = store.publisher.versions.summary()
+    return max_bytes - used if enabled else math.inf
+
+
+def _plan(store: Store, cached: PluginVersion, room: float) -> Iterator[Step]:
     leases = plugins.leases(store, cached)
     yield from (Step(Action.REMOVE_LEASE, lease.key) for lease in leases if not lease.live)
     since, name = plugins.orphaned_at(store, cached), f"{cached.scope}/"
@@ -71,7 +83,10 @@ def _plan(store: Store, cached: PluginVersion) -> Iterator[Step]:
     files = list(store.walk(cached.scope))
     # Behind a followed link lie the user's own files, such as a plugin that they are writing.
     if files and all(store.volume.resolve(folder) == folder for folder in {file.path[:-1] for file in files}):
-        yield Step(Action.MARK if since is None else Action.REMOVE, name, sum(file.size for file in files))
+        size = sum(charge(file.size) for file in files)
+        yield Step(
+            Action.MARK if since is None else Action.REMOVE if size <= room else Action.SPARE, name, size
+        )
 
 
 def _carry_out(store: Store, cached: PluginVersion, step: Step) -> None:
@@ -79,8 +94,10 @@ def _carry_out(store: Store, cached: PluginVersion, step: Step) -> None:
         store.delete(step.key, missing_ok=True)
     elif step.action is Action.MARK:
         plugins.mark_orphaned(store, cached)
-    else:
+    elif step.action in (Action.UNMARK, Action.REMOVE):
         # The mark is not kept with the files, so that a restored version gets its 14 days anew.
         store.delete(cached.orphan_mark, missing_ok=True)
         if step.action is Action.REMOVE:
-            store.delete_scope(cached.scope, keep=True)
+            for file in store.walk(cached.scope):
+                store.publisher.remove(file.path, program=store.program, keep=Keep.ANY_KIND)
+            store.delete_scope(cached.scope)

@@ -111,6 +111,8 @@ def _compact(store: Store, name: str, dry_run: bool, progress: Progress | None) 
         return Compaction(name, Outcome.SNAPSHOT_MID_LINE, size, size, problem=problem)
     with store.open(name) as file:
         reduction = reduce(_one_pass(file, size, 0, progress))
+        if file.stat().size < size:
+            raise VersionChanged(f"{name}: was cut short while it was read; try again")
         if not reduction.dropped:
             return Compaction(name, Outcome.NOTHING_TO_DROP, size, size)
         new_size = 0
