@@ -36,7 +36,7 @@ def parse_arguments():
     add("suites", nargs="*", metavar="SUITE", help=f"all, or any of: {', '.join(SUITES)} (default: loads)")
     add("--json", action="store_true", help="print one JSON document instead")
     add("--quick", action="store_true", help="tiny sizes, to try the benchmark itself")
-    add("--rounds", type=int, help="turns that each contender gets (default: 5)")
+    add("--rounds", type=int, help="turns for each contender; a slow one gets fewer (default: 5)")
     add("--loads", type=names, default=(), metavar="A,B", help=f"only these of: {', '.join(LOADS)}")
     add("--contenders", type=names, default=(), metavar="A,B", help=f"only these of: {', '.join(LABELS)}")
     add("--seed", type=int, default=random.randrange(10**6), help="of the generated trees (default: random)")

@@ -16,9 +16,9 @@ def run(bench):
     contenders = bench.chosen_contenders("ext4", *OURS, "bindfs", "overlay")
     os.sync()
 
-    def first_times(empty_caches):
+    def first_times(rounds, empty_caches):
         figures = {(load, name): [] for load in loads for name in contenders}
-        for name in in_turns(contenders, min(bench.rounds, 3)):
+        for name in in_turns(contenders, rounds):
             with mounted(bench, name, root) as site:
                 if empty_caches:
                     drop_caches()
@@ -26,11 +26,11 @@ def run(bench):
                     figures[load, name].append(measure(loads[load], site))
         return Times({pair: median(values) for pair, values in figures.items()})
 
-    times = first_times(empty_caches=False)
+    times = first_times(min(bench.rounds, 3), empty_caches=False)
     yield times.table("First use after mounting; the disk's cache is full", loads, targets(times))
     if not bench.quick and drop_caches():
-        times = first_times(empty_caches=True)
-        yield times.table("First use after mounting; every cache is empty", loads, targets(times))
+        times = first_times(1, empty_caches=True)
+        yield times.table("First use after mounting; every cache is empty (one run)", loads, targets(times))
 
 
 def targets(times):

@@ -62,6 +62,7 @@ def round_trip_us(top, count):
 @contextmanager
 def counting_requests(bench, pid):
     """Counts from outside, by the request headers (length, opcode) that strace sees the daemon read."""
+    time.sleep(0.2)  # Lets what the last load set off come to an end.
     log, requests = bench.scratch() / "trace", Counter()
     command = ["strace", "-f", "-e", "trace=read", "-xx", "-s", "8", "-o", log, "-p", str(pid)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:

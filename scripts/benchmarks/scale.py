@@ -23,7 +23,7 @@ def run(bench):
     loads = bench.chosen_loads(
         {"stat": Stat(sample(3000)), "miss": Miss(sample(2000)), "read": Read(sample(2000))} | walk
     )
-    contenders = bench.chosen_contenders("ext4", *VIEWS, "bindfs", "overlay")
+    contenders = bench.chosen_contenders("ext4", *VIEWS, "bindfs")
     with ExitStack() as stack:
         sites = [stack.enter_context(mounted(bench, name, root)) for name in contenders]
         first = Times({("find", site.name): measure(walk["find"], site) for site in sites})

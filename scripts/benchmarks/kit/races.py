@@ -14,7 +14,7 @@ from scripts.benchmarks.kit.workloads import measure, populated_root
 # Real use comes back to a file after more than the second for which libfuse caches by default.
 _REST_SECONDS = 1.1
 # A contender that has spent this long on a load gets no more turns at it.
-_ENOUGH_MS = 1500
+_ENOUGH_MS = 800
 
 
 class Times(dict):

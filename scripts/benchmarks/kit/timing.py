@@ -61,7 +61,10 @@ def run_child(command, input=b"", statuses=(0,), **options):
         start = time.perf_counter()
         done = subprocess.run(measured, input=input, capture_output=True, check=False, **options)
         ms = (time.perf_counter() - start) * 1000
-        check(done.returncode in statuses, f"{measured[4:]} exited {done.returncode}: {done.stderr[-500:]}")
+        check(
+            done.returncode in statuses,
+            f"{measured[4:]} exited {done.returncode}: {(done.stderr or done.stdout)[-500:]}",
+        )
         return Child(ms, int(usage.read()) / 1024, done.stdout)
 
 

@@ -31,6 +31,7 @@ class Root:
         root = cls(bench.scratch("root"), project or bench.scratch("project"))
         root.disk.notes.mkdir(parents=True)
         (root.path / ".claude.json").write_text(json.dumps({"projects": {str(root.project): {}}}))
+        (root.path / ".claude.json").chmod(0o600)
         (root.path / "settings.json").write_text("{}")
         return root
 
