@@ -3,6 +3,7 @@
 import fcntl
 import os
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ def install(package, version, command):
         if not done.exists() or (
             version == "latest" and time.time() - done.stat().st_mtime > _LATEST_KEEPS_SECONDS
         ):
+            print(f"statefs: installing {package}@{version} with npm into {folder}", file=sys.stderr)
             npm = ["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", f"{package}@{version}"]
             subprocess.run(npm, env=INSTALLER_ENV, stdout=subprocess.DEVNULL, check=True)
             done.touch()
