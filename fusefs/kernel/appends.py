@@ -108,6 +108,8 @@ class AppendHandle(LineHolder):
     async def _store(self, data: bytes) -> None:
         if self.node.access.screen is not None:
             data = self._admitted(data)
+        if self._mount.late_publishes:
+            await self._mount.wait_for_late_publish(self.node.path)
         try:
             if self._busy is not None:
                 raise WouldWait

@@ -5,7 +5,6 @@ import ctypes
 import errno
 import json
 import os
-import stat
 import sys
 import time
 
@@ -26,9 +25,8 @@ def mknod(path: str) -> None:
     with contextlib.suppress(FileExistsError):
         os.mknod(path)
     touch(path)
-    # IN_CLOSE_WRITE; but a program cannot be run while it is open for writing.
-    found = os.lstat(path)
-    if stat.S_ISREG(found.st_mode) and not found.st_mode & 0o111:
+    # IN_CLOSE_WRITE, for data alone: a program cannot be run while it is open for writing.
+    if path.endswith((".json", ".jsonl", ".md")):
         os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW))
 
 
