@@ -1,5 +1,6 @@
 """The 32 namespaces as directories of keys, scopes and working files."""
 
+import contextlib
 import errno
 from collections.abc import Hashable, Iterable
 
@@ -22,6 +23,7 @@ from storagev5.keys.rules import check_segment, quote
 from storagev5.keys.shapes import CONFIG_HOME, PROJECT, Segments
 from storagev5.keys.survey import Branch, Found, Leaf, Survey
 from storagev5.keys.working import WORKING_HOME
+from storagev5.publish.files import make_directories
 from storagev5.volumes.protocol import Path, Stat
 
 
@@ -84,19 +86,18 @@ class NamespaceDirectory(Directory):
     def _working_entry(self, name: str, survey: Survey) -> Entry | None:
         folder = self._folder
         if (lock := lock_directory(folder, name)) and not folder.child(name):
-            found = survey.probe(lock)
+            found = survey.probe(lock, lock)
             if isinstance(found, Leaf) and found.stat.is_directory:
                 return LockDirectory(self._layout, found.path, found.stat)
         if not folder.key(name) and (file := working_file(folder, name)):
-            found = survey.probe(file)
+            found = survey.probe(file, file)
             if isinstance(found, Leaf) and not found.stat.is_directory:
                 return guarded_entry(name, found.path, found.stat, self._access)
         return None
 
     def names_for(self, mirrored_name: str) -> Iterable[str]:
         names: set[str | None] = set()
-        for cursor in self._folder.cursors:
-            home, below = cursor.divide()
+        for cursor, home, below in self._folder.routes:
             if cursor.part.text == mirrored_name:
                 names.add(mirrored_name)
             if home == self._folder.homes[0]:
@@ -127,15 +128,21 @@ class NamespaceDirectory(Directory):
     def place_existing(self, name: str, *, is_directory: bool) -> Place:
         place = self.place_new(name, is_directory=is_directory)
         child = self._folder.child(name) if is_directory else None
-        if child is None or not child.is_implied:
-            return place
+        if child is None:
+            return place._replace(done=self._outlast_keys) if self._folder.is_implied else place
         # No directory on the volume holds its keys, so none would refuse to go.
-        survey = Survey(self._layout.anchors, self._layout.volume)
-        if survey.holds_anything(child):
+        if child.is_implied and Survey(self._layout.anchors, self._layout.volume).holds_anything(child):
             raise IoFailure(f"{quote(child.mount_path)} still holds keys; move those", errno.ENOTEMPTY)
-        if survey.stat(place.path) is None and not child.cursors[0].shape.folded:
-            return place._replace(path=child.homes[0])
-        return place
+        home, shared = child.homes[0], len(self._folder.homes[0])
+        if home[0] == PROJECT:
+            return place
+        between = (home[:end] for end in range(len(home), shared, -1))
+        return place._replace(husks=tuple(path for path in between if path != place.path))
+
+    def _outlast_keys(self) -> None:
+        """A directory that only its keys implied must stay until it is removed, or `rm -r` fails."""
+        with contextlib.suppress(StoreError):
+            make_directories(self._layout.volume, WORKING_HOME + self._folder.segments)
 
     def _place(self, segments: Segments, region: Hashable | None = None) -> Place:
         path: Path = self._layout.anchors.to_volume(segments)

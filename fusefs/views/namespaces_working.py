@@ -57,8 +57,9 @@ def working_names(cursor: Cursor, disk_part: Part, disk_name: str) -> Iterator[s
 def working_candidates(folder: Folder, survey: Survey, listed: set[str]) -> set[str]:
     """The working names that the folder may hold, short of those in directories that are not scanned."""
     names = set(survey.scan(WORKING_HOME + folder.segments))
-    for cursor in folder.leaves:
-        home, below = cursor.divide()
+    for cursor, home, below in folder.routes:
+        if not cursor.at_leaf:
+            continue
         if len(below) > 1 or home[:1] in ((CONFIG_HOME,), (PROJECT,)):
             names.update(name + LOCK for name in survey.candidates(folder))
         else:

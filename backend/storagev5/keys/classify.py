@@ -33,10 +33,13 @@ def _names_secret(segments: Segments) -> bool:
 
 
 def is_secret(segments: Segments) -> bool:
-    """A credential, or a working copy of one."""
-    return _names_secret(segments) or any(
-        _names_secret((*segments[:-1], name)) for name in served_names(segments[-1])
-    )
+    """A credential, a working copy of one, or a working copy of that."""
+    names = {segments[-1]}
+    while names:
+        if any(_names_secret((*segments[:-1], name)) for name in names):
+            return True
+        names = {served for name in names for served in served_names(name)}
+    return False
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from storagev5.errors import InvalidKey
 from storagev5.keys.declarations import NAMESPACES
 from storagev5.keys.parsing import SHAPES_BY_TOP, Parsed, alternatives, namespace_named
-from storagev5.keys.rules import quote, segment_fault
+from storagev5.keys.rules import length_fault, quote, segment_fault
 from storagev5.keys.shapes import Part, Segments, Shape, Values, path_fault, readable
 
 
@@ -56,6 +56,20 @@ class Cursor(NamedTuple):
             return None
         return self.part.fill(values)[0]
 
+    def key_name(self, disk_part: Part, disk_name: str) -> str | None:
+        """`mount_name` and `Folder.key` in one quick step, for a file that lies right in the home."""
+        values, part = dict(self.values), self.part
+        if not disk_part.bind(disk_name, values):
+            return None
+        if segment_fault(disk_name if part.repeats else values[part.fields[0]]) or self.shape.own_fault(
+            values
+        ):
+            return None
+        if part.text == disk_part.text:
+            return disk_name
+        name = part.fill(values)[0]
+        return None if length_fault(name) else name
+
 
 class Folder:
     """A directory that the namespaces can have. It says nothing of whether the volume has it."""
@@ -77,9 +91,14 @@ class Folder:
         return [cursor for cursor in self.cursors if cursor.part.repeats or not cursor.at_leaf]
 
     @cached_property
+    def routes(self) -> list[tuple[Cursor, Segments, tuple[Part, ...]]]:
+        """Each cursor with its `divide`."""
+        return [(cursor, *cursor.divide()) for cursor in self.cursors]
+
+    @cached_property
     def homes(self) -> list[Segments]:
         """The disk directories under which its keys lie."""
-        return list(dict.fromkeys(cursor.divide()[0] for cursor in self.cursors))
+        return list(dict.fromkeys(home for _, home, _ in self.routes))
 
     @cached_property
     def scope_fault(self) -> str | None:

@@ -1,6 +1,7 @@
 """Where keys lie on one volume. Thread-safe, and free of pydantic so that the mount starts fast."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from storagev5.errors import InvalidKey, NotFound, SymlinkRefused
@@ -105,31 +106,36 @@ class Layout:
             if found:
                 yield folder
 
-    def _contents(self, folder: Folder) -> list[tuple[str, Found]]:
-        try:
-            contents = Survey(self.anchors, self.volume).contents(folder)
-        except NotFound:
-            return []
-        return [(name, contents[name]) for name in sorted(contents)]
+    def _survey(self, folder: Folder, parents: Survey | None) -> Survey:
+        """Directories that are folded into one on disk share one scan of it."""
+        return parents if parents and folder.is_implied else Survey(self.anchors, self.volume)
 
-    def _walk(self, folder: Folder, mark: Segments) -> Iterator[Listed]:
+    def _walk(self, folder: Folder, mark: Segments, parents: Survey | None = None) -> Iterator[Listed]:
         if folder.segments < mark[: len(folder.segments)]:
             return
-        above = folder.mount_path
-        for name, found in self._contents(folder):
+        above, survey = folder.mount_path, self._survey(folder, parents)
+        for name, found in _in_order(survey, folder):
             if isinstance(found, Branch):
-                yield from self._walk(found.folder, mark)
+                yield from self._walk(found.folder, mark, survey)
             elif isinstance(found, Leaf) and (not mark or (*folder.segments, name) > mark):
                 yield f"{above}/{name}", found.path, found.stat
 
-    def _children(self, folder: Folder) -> Iterator[Listed | Scope]:
-        for name, found in self._contents(folder):
+    def _children(self, folder: Folder, parents: Survey | None = None) -> Iterator[Listed | Scope]:
+        survey = self._survey(folder, parents)
+        for name, found in _in_order(survey, folder):
             if isinstance(found, Leaf):
                 yield f"{folder.mount_path}/{name}", found.path, found.stat
             elif isinstance(found, Branch) and found.folder.scope_fault:
-                yield from self._children(found.folder)
+                yield from self._children(found.folder, survey)
             elif folder.child(name):
                 yield Scope(f"{folder.mount_path}/{name}")
+
+
+def _in_order(survey: Survey, folder: Folder) -> list[tuple[str, Found]]:
+    try:
+        return sorted(survey.contents(folder).items(), key=itemgetter(0))
+    except NotFound:
+        return []
 
 
 def _folders(scope: Scope | str) -> list[Folder]:

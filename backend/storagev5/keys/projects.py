@@ -1,6 +1,5 @@
 """Project keys, and the directories that they stand for."""
 
-import codecs
 import os
 import re
 import threading
@@ -108,7 +107,7 @@ class Projects:
 
         try:
             with self._volume.open(self._global_config, allow_shared=True) as file:
-                config = json.loads(file.read_all().removeprefix(codecs.BOM_UTF8))
+                config = json.loads(file.read_all().decode("utf-8-sig", "surrogateescape"))
         except NotFound:
             return []
         except (StoreError, ValueError, RecursionError):

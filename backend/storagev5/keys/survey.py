@@ -1,14 +1,15 @@
 """Finds on a volume what a directory of the namespaces holds."""
 
-from collections.abc import Iterator
+import errno
+from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple, Protocol
 
-from storagev5.errors import NotFound, StoreError, SymlinkRefused
+from storagev5.errors import IoFailure, NotFound, StoreError, SymlinkRefused
 from storagev5.keys.anchors import Anchors
-from storagev5.keys.folders import Folder
-from storagev5.keys.shapes import CONFIG_HOME, PROJECT, Segments
+from storagev5.keys.folders import Cursor, Folder
+from storagev5.keys.shapes import PROJECT, Part, Segments, Shape, Values
 from storagev5.keys.working import WORKING_HOME, decorations
-from storagev5.volumes.protocol import Path, Stat
+from storagev5.volumes.protocol import Path, Stat, is_outside
 
 
 class Source(Protocol):
@@ -49,6 +50,7 @@ class Survey:
         self._source = source
         self._scans: dict[Path, dict[str, Stat]] = {}
         self._stats: dict[Path, Stat | None] = {}
+        self._groups: dict[tuple[Shape, Segments], dict[Segments, list[str]]] = {}
 
     def path(self, segments: Segments) -> Path:
         if segments and segments[0] == PROJECT:
@@ -65,43 +67,48 @@ class Survey:
     def scan(self, directory: Path) -> dict[str, Stat]:
         if directory not in self._scans:
             try:
-                found = self.stat(directory)
-                self._scans[directory] = (
-                    self._source.scan(directory) if not found or found.is_directory else {}
-                )
+                self._scans[directory] = self._source.scan(directory)
             except (NotFound, SymlinkRefused):
+                return {}
+            except IoFailure as error:
+                if error.errno != errno.ENOTDIR:
+                    raise
                 return {}
         return self._scans[directory]
 
-    def probe(self, segments: Segments) -> Leaf | Blocked | None:
-        """What lies at a disk path, be it a directory."""
+    def probe(self, segments: Segments, known: Segments | None = None) -> Leaf | Blocked | None:
+        """What lies at a disk path, be it a directory. No link is looked for in or above `known`."""
         try:
             path = self.path(segments)
         except NotFound:
             return None
-        for end in range(len(path), 0, -1):
+        steps = len(segments) - len(known or ())
+        for end in range(len(path), max(len(path) - max(steps, 1), is_outside(path[:-1])), -1):
             try:
                 found = self.stat(path[:end])
             except SymlinkRefused:
                 continue
-            return found and (Leaf if end == len(path) else Blocked)(path[:end], found)
+            if found and end == len(path):
+                return Leaf(path, found)
+            if found:
+                return Blocked(path[:end], found) if found.is_symlink else None
         return None
 
     def find(self, folder: Folder, name: str) -> Found | None:
         if key := folder.key(name):
-            found = self.probe(key.disk)
+            found = self.probe(key.disk, folder.backing)
             if found and not found.stat.is_directory:
                 return found
         child = folder.child(name)
-        return self.branch(child) if child else None
+        return self.branch(child, folder.backing) if child else None
 
-    def branch(self, folder: Folder) -> Branch | Blocked | None:
+    def branch(self, folder: Folder, known: Segments | None = None) -> Branch | Blocked | None:
         if folder.is_implied:
             marker = self.stat(WORKING_HOME + folder.segments)
             if marker and marker.is_directory:
                 return Branch(folder, WORKING_HOME + folder.segments, marker)
             return Branch(folder, None, None) if self.holds_anything(folder) else None
-        found = self.probe(folder.backing) if folder.backing else None
+        found = self.probe(folder.backing, known) if folder.backing else None
         if found and found.stat.is_symlink:
             return Blocked(*found)
         if found and found.stat.is_directory:
@@ -109,50 +116,65 @@ class Survey:
         return Branch(folder, None, None) if folder.is_fixed else None
 
     def contents(self, folder: Folder) -> dict[str, Found]:
-        contents = {}
-        for name in self.candidates(folder):
+        contents: dict[str, Found] = {}
+        for cursor, home, below in folder.routes:
+            if _lies_in_home(cursor, below):
+                directory = self.path(home)
+                for disk_name, found in self.scan(directory).items():
+                    if not S_ISDIR(found.mode) and (name := cursor.key_name(below[0], disk_name)):
+                        contents[name] = Leaf((*directory, disk_name), found)
+        for name in self.candidates(folder) - contents.keys():
             try:
-                if found := self.find(folder, name):
-                    contents[name] = found
+                if entry := self.find(folder, name):
+                    contents[name] = entry
             except StoreError:
                 continue  # One unreadable project must not hide the others; asking for it by name says why.
         return contents
 
-    def candidates(self, folder: Folder) -> dict[str, None]:
-        """Every name that the folder may hold now."""
-        names: dict[str, None] = {}
-        scanned = set()
-        for cursor in folder.cursors:
+    def candidates(self, folder: Folder) -> set[str]:
+        """Every name that the folder may hold now, but for keys that a scan of its home finds."""
+        names: set[str | None] = set()
+        for cursor, home, below in folder.routes:
             if not cursor.part.fields:
-                names[cursor.part.text] = None
-                continue
-            home, below = cursor.divide()
-            if (home, below[0].text, cursor.part.text) in scanned:
-                continue
-            scanned.add((home, below[0].text, cursor.part.text))
-            for disk_name in self._names(home):
-                if (name := cursor.mount_name(below[0], disk_name)) is not None:
-                    names[name] = None
-        if any(cursor.shape.folded for cursor in folder.branches):
-            names |= dict.fromkeys(self.scan(WORKING_HOME + folder.segments))
-        return names
+                names.add(cursor.part.text)
+            elif home == (PROJECT,):
+                self.stat(self._anchors.global_config)
+                keys = self._anchors.projects.unambiguous().values()
+                names.update(cursor.mount_name(below[0], key) for key in keys)
+            elif cursor.shape.folded:
+                names.update(cursor.mount_name(below[0], name) for name in self._folded(cursor, home))
+                if not cursor.at_leaf:
+                    names.update(self.scan(WORKING_HOME + folder.segments))
+            elif cursor.part.repeats or not _lies_in_home(cursor, below):
+                scanned = self.scan(self.path(home)).items()
+                names.update(
+                    cursor.mount_name(below[0], n) for n, found in scanned if not S_ISREG(found.mode)
+                )
+        return {name for name in names if name}
 
-    def _names(self, home: Segments) -> Iterator[str]:
-        if home == (PROJECT,):
-            self.stat(self._anchors.global_config)
-            yield from self._anchors.projects.unambiguous().values()
-        elif home != (CONFIG_HOME,):
-            yield from self.scan(self.path(home))
+    def _folded(self, cursor: Cursor, home: Path) -> list[str]:
+        """The files that belong to one of many directories folded into `home`, from an index of them all."""
+        fields = tuple(cursor.values)
+        if (cursor.shape, fields) not in self._groups:
+            groups = self._groups[cursor.shape, fields] = {}
+            for name in self.scan(home):
+                values: Values = {}
+                if cursor.shape.disk.parts[-1].bind(name, values):
+                    groups.setdefault(tuple(values[field] for field in fields), []).append(name)
+        return self._groups[cursor.shape, fields].get(tuple(cursor.values.values()), [])
 
     def holds_anything(self, folder: Folder) -> bool:
         if any(self.find(folder, name) for name in self.candidates(folder)):
             return True
         # An editor that renames the only file aside must not lose its directory.
-        for cursor in folder.leaves:
-            home, below = cursor.divide()
-            if cursor.shape.folded and not cursor.part.fields:
-                continue
-            for disk_name in self._names(home):
-                if any(cursor.mount_name(below[0], way.base) for way in decorations(disk_name)):
-                    return True
-        return False
+        return any(
+            cursor.mount_name(below[0], way.base)
+            for cursor, home, below in folder.routes
+            if cursor.part.fields or not cursor.shape.folded or not cursor.at_leaf
+            for disk_name in self.scan(home)
+            for way in decorations(disk_name)
+        )
+
+
+def _lies_in_home(cursor: Cursor, below: tuple[Part, ...]) -> bool:
+    return len(below) == 1 and cursor.at_leaf and bool(cursor.part.fields) and not cursor.shape.folded
