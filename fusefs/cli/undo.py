@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import re
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -12,6 +11,7 @@ import typer
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
 from fusefs.cli.output import human_size, print_error, print_json, print_table
 from fusefs.cli.progress import progress_bar
+from fusefs.cli.sizes import parse_size
 from storagev5 import undo
 from storagev5.errors import InvalidArgument
 from storagev5.keys.layout import Layout
@@ -139,13 +139,6 @@ def purge(
     print(f"{'Would purge' if dry_run else 'Purged'} {_count(len(purged))}, {human_size(size)}")
 
 
-def _parse_size(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
-    if found is None:
-        raise InvalidArgument(f"--size {text}: not a size; write it like 500M or 2GiB")
-    return int(float(found[1]) * (1 << 10 * " KMGT".index(found[2] or " ")))
-
-
 @app.command()
 def retention(
     enabled: Annotated[
@@ -164,7 +157,7 @@ def retention(
         new = undo.Retention(
             old.enabled if enabled is None else enabled,
             old.max_days if days is None else days,
-            old.max_bytes if size is None else _parse_size(size),
+            old.max_bytes if size is None else parse_size("--size", size),
         )
         removed = publisher.versions.set_retention(new) if reset or new != old else []
         summary = publisher.versions.summary()

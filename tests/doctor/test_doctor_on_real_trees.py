@@ -5,6 +5,8 @@ from storagev5.consumers.doctor import examine
 from tests.support.client import Client, run_session
 from tests.support.publishing import plant
 
+WITH_TASKS = {"CLAUDE_CODE_ENABLE_TASKS": "1", "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1"}
+
 
 def test_silent_on_a_tree_that_the_client_has_just_made(each_client, root, tmp_path):
     assert run_session(each_client, root).returncode == 0
@@ -16,7 +18,11 @@ def test_silent_on_a_tree_that_the_client_has_just_made(each_client, root, tmp_p
     client = Client(each_client, root, tmp_path)
     for arguments in (["marketplace", "add", market], ["install", "p@m"]):
         assert client.run([each_client, "plugin", *arguments]).returncode == 0
-    assert client.turn("hello", "--debug").result["result"] == "done hello"
+    create = {"name": "TaskCreate", "input": {"subject": "s", "description": "d"}}
+    calls = [create, create, {"name": "TaskUpdate", "input": {"taskId": "1", "status": "deleted"}}, create]
+    turn = client.turn("tasks", "--debug", "--tools", "TaskCreate,TaskUpdate", calls=calls, env=WITH_TASKS)
+    assert turn.result["result"] == "done tasks"
+    assert [mark.read_text() for mark in root.glob("tasks/*/.highwatermark")] == ["1"]
     with open_store(root) as store:
         report = examine(store)
     assert report.findings == []

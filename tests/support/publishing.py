@@ -1,8 +1,6 @@
 """A publisher on a scratch root, and the few steps that its tests share."""
 
-import os
 import subprocess
-import sys
 
 import pytest
 
@@ -10,6 +8,7 @@ from storagev5.keys.layout import Layout
 from storagev5.publish.files import make_directories, stamp
 from storagev5.publish.publisher import Publisher
 from storagev5.volumes.disk.volume import DiskVolume
+from tests.support.mounts import statefs
 
 
 @pytest.fixture
@@ -65,8 +64,7 @@ def private_bytes(root):
 
 
 def run_statefs(root, *args, status=0):
-    command = [sys.executable, "-m", "fusefs", *args, "--root", os.fspath(root)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    done = statefs(*args, "--root", root, stdin=subprocess.DEVNULL)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -141,14 +141,14 @@ class Versions:
         if due:
             self.prune()
 
-    def prune(self, *, dry_run: bool = False) -> list[Version]:
+    def prune(self) -> list[Version]:
         """Remove what is past the bounds, and return it."""
         about_to_wait()
         check_format(self._volume)
         if self._volume.stat(VERSIONS) is None:
             return []
         retention, since, now = read_retention(self._volume), tally.mark(self._volume), time.time_ns()
-        versions = list(self._walk(VERSIONS, tidy_before_ns=None if dry_run else now - _IN_PROGRESS_NS))
+        versions = list(self._walk(VERSIONS, tidy_before_ns=now - _IN_PROGRESS_NS))
         kept = survivors(versions, retention, now, lambda path: self._layout.traits(path).namespace)
         spared = {version.stored for version in kept}
         gone = [
@@ -156,8 +156,6 @@ class Versions:
             for version in versions
             if version.stored not in spared and (version.settled or now - version.time_ns > _IN_PROGRESS_NS)
         ]
-        if dry_run:
-            return gone
         for version in gone:
             self._remove(version.stored)
         expiry = min((version.time_ns for version in kept), default=now) + retention.max_age_ns

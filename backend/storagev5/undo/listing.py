@@ -32,7 +32,7 @@ def list_versions(publisher: Publisher, target: object = None) -> list[Earlier]:
         if path[-1].endswith(".json") and version.reason is not Reason.UNFINISHED:
             after = next_keys[path] if path in next_keys else _top_level_keys(volume, path)
             before = next_keys[path] = _top_level_keys(volume, version.stored)
-            if before and after is not None and version.reason is not Reason.DELETED:
+            if before and after is not None:
                 remaining = set(after)
                 vanished = [key for key in before if key not in remaining]
         listed.append(Earlier(names[path], version, vanished))

@@ -8,6 +8,7 @@ from storagev5.consumers import plugins, tasks
 from storagev5.consumers.doctor.findings import Finding
 from storagev5.errors import HardeningError, Malformed, NotFound
 from storagev5.store import Store
+from storagev5.volumes.protocol import Path
 
 _CACHE = ("plugins", "cache")
 
@@ -24,10 +25,16 @@ def _check_mark(store: Store, list_id: str) -> Iterator[Finding]:
     if store.volume.stat(path) is None:
         return  # The client writes none until it deletes a task.
     highest, mark = tasks.highest_id(store, list_id), tasks.high_water_mark(store, list_id)
-    if mark is None or mark < highest:
+    if mark is None or (mark < highest and not _is_last_deletion(store, path[:-1], mark)):
         problem = "is no number" if mark is None else f"is {mark}, below task {highest}"
         mend = partial(tasks.heal_high_water_mark, store, list_id)
         yield Finding("high-water-mark", path, f"{problem}, so an id could be given twice", mend=mend)
+
+
+def _is_last_deletion(store: Store, directory: Path, mark: int) -> bool:
+    """In the client's own lists, which have a `.lock`, the mark is just the highest id that was deleted."""
+    names = store.volume.names(directory)
+    return mark > 0 and ".lock" in names and f"{mark}.json" not in names
 
 
 def check_plugins(store: Store) -> Iterator[Finding]:

@@ -1,19 +1,19 @@
 """One walk over everything that a root holds or stands for, and then the contents that can be checked."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from storagev5.consumers.doctor import entries
 from storagev5.consumers.doctor.bookkeeping import check_plugins, check_tasks
 from storagev5.consumers.doctor.documents import check_document, is_parsed_by_client
-from storagev5.consumers.doctor.findings import Finding, Report, Use
+from storagev5.consumers.doctor.findings import Finding, Report
 from storagev5.consumers.doctor.streams import check_stream
 from storagev5.errors import Malformed, NotFound, StoreError
 from storagev5.keys.layout import SANDBOXES
 from storagev5.keys.traits import Traits
 from storagev5.publish.retention import RETENTION
 from storagev5.store import Store
+from storagev5.store.usage import Sizes
 from storagev5.volumes.protocol import PRIVATE, Path, Stat, is_outside, show
 
 Progress = Callable[[int, int | None], None]
@@ -51,11 +51,11 @@ class _Examination:
         self._store, self._volume, self._publisher = store, store.volume, store.publisher
         self._progress = progress
         self._findings: list[Finding] = []
-        self._files: Counter[str] = Counter()
-        self._bytes: Counter[str] = Counter()
+        self._sizes = Sizes()
         self._to_read: list[tuple[Path, int, Traits]] = []
         self._pending: list[Path] = [()]
         self._entered: set[int] = set()
+        self._link_homes: set[Path] = set()
 
     def run(self) -> Report:
         self._check_outside()
@@ -63,13 +63,15 @@ class _Examination:
             directory = self._pending.pop()
             self._note(directory, self._check_directory(directory))
             self._progress(0, None)
+        for directory in self._link_homes:
+            if (found := self._volume.stat(directory)) and found.id not in self._entered:
+                self._note(directory, entries.check_leftovers(self._publisher, directory))
         self._read_contents()
         self._note(("tasks",), check_tasks(self._store))
         self._note(("plugins",), check_plugins(self._store))
         self._note(PRIVATE, self._check_room())
         self._findings.sort(key=lambda finding: finding.path)
-        sizes = {name: Use(self._files[name], size) for name, size in self._bytes.most_common()}
-        return Report(self._findings, sizes)
+        return Report(self._findings, self._sizes.largest_first())
 
     def _note(self, path: Path, findings: Iterable[Finding]) -> None:
         """What vanishes meanwhile is passed over, and what cannot be read stops no other check."""
@@ -123,18 +125,16 @@ class _Examination:
             if judged or path == PRIVATE:
                 yield from entries.check_other(self._volume, path, found)
         elif private:
-            self._count("(statefs)", found)
+            self._sizes.count(path, found, None)
         else:
             traits = self._store.layout.traits(path)
-            self._count(traits.namespace or "(other)", found)
+            self._sizes.count(path, found, traits.namespace)
+            if (real := self._volume.resolve(path)) != path and is_outside(real):
+                self._link_homes.add(real[:-1])
             if _holds_records(path, traits) or is_parsed_by_client(path, traits):
                 self._to_read.append((path, found.size, traits))
             if judged:
                 yield from entries.check_file(self._publisher, path, found, traits)
-
-    def _count(self, name: str, found: Stat) -> None:
-        self._files[name] += 1
-        self._bytes[name] += found.size
 
     def _read_contents(self) -> None:
         done, total = 0, sum(size for _, size, _ in self._to_read)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from storagev5.store.usage import Use
 from storagev5.volumes.protocol import Path
 
 PROGRAM = "statefs doctor"
@@ -22,16 +22,11 @@ class Finding:
     fixed: bool = False
 
 
-class Use(NamedTuple):
-    files: int
-    bytes: int
-
-
 @dataclass(slots=True)
 class Report:
     findings: list[Finding] = field(default_factory=list)
     sizes: dict[str, Use] = field(default_factory=dict)
-    """By namespace, largest first, with `(other)` for files that have no key and `(statefs)` for its own."""
+    """By namespace, largest first."""
 
     @property
     def remaining(self) -> list[Finding]:
