@@ -13,11 +13,12 @@ from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import FileNode, GeneratedNode
 from fusefs.kernel.screening import read_through
 from fusefs.kernel.waiting import attempt
+from storagev5.errors import Refused
 from storagev5.keys.traits import Traits
 from storagev5.publish.config_rewrite import ConfigRewrite
 from storagev5.publish.publisher import check_value_size
 from storagev5.publish.versions import Reason
-from storagev5.volumes.protocol import OpenFile
+from storagev5.volumes.protocol import OpenFile, show
 
 if TYPE_CHECKING:
     from fusefs.kernel.context import Mount
@@ -117,9 +118,18 @@ class InPlaceHandle(Handle):
 
     async def _prepare(self, end: int) -> None:
         check_value_size(self.node.path, end, self._traits)
+        if self.node.gone and self._mount.options.confined and self._lives_elsewhere():
+            raise Refused(
+                f"{show(self.node.path)}: was removed or replaced, and is kept as it was; open it again"
+            )
         charge(self.node, end - self.node.attrs.st_size)
         if not self._changed:
             await self._before_first_change()
+
+    def _lives_elsewhere(self) -> bool:
+        """Such as among the earlier versions, which a confined caller must not be able to spoil."""
+        found, named = self.file.stat(), self._mount.volume.stat(self.node.path)
+        return found.links > 0 and (named is None or named.id != found.id)
 
     async def _change(self, change: Callable[[], None]) -> None:
         await attempt(change)
