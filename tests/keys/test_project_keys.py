@@ -79,6 +79,14 @@ def test_two_directories_with_one_key_are_both_named(site, tmp_path):
     with pytest.raises(AmbiguousProject, match=r"a-b' and '.*a/b'"):
         site.layout.locate(f"settings/project/{key}.json")
     assert site.layout.mount_path_of((str(tmp_path / "a-b"), ".claude", "settings.json")) is None
+    (tmp_path / "a-b").rename(tmp_path / "c")
+    assert site.host(site.layout.locate(f"settings/project/{key}.json")).is_relative_to(tmp_path / "a")
+
+
+def test_a_config_that_cannot_be_read_is_named_as_the_cause(site, tmp_path):
+    (site.root / ".claude.json").symlink_to(write(tmp_path / "dotfiles/config.json"))
+    with pytest.raises(NotFound, match="--follow-links"):
+        site.layout.locate("settings/project/p.json")
 
 
 def test_the_home_directory_has_no_project_layer(tmp_path):

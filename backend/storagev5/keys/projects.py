@@ -50,6 +50,19 @@ class _Table(NamedTuple):
     """Each directory as `.claude.json` spells it; None if it has no project layer."""
     by_key: dict[str, list[Path]]
     by_path: dict[Path, str]
+    fault: str = ""
+    """Why `.claude.json` could not be read. The projects are then those last seen."""
+
+
+def _index(version: str | None, listed: dict[str, Path | None], fault: str = "") -> _Table:
+    by_key: dict[str, list[Path]] = {}
+    for name, path in listed.items():
+        if path is not None:
+            paths = by_key.setdefault(encode_project(path[0] if path else name), [])
+            if path not in paths:
+                paths.append(path)
+    by_path = {paths[0]: key for key, paths in by_key.items() if len(paths) == 1}
+    return _Table(version, listed, by_key, by_path, fault)
 
 
 class Projects:
@@ -59,17 +72,16 @@ class Projects:
         self._volume = volume
         self._global_config = global_config
         self._reading = threading.Lock()
-        self._table = _Table(None, {}, {}, {})
+        self._table = _index(None, {})
 
     def directory(self, key: str) -> Path:
         table = self._current()
-        if key not in table.by_key and any(
-            path is None and encode_project(listed) == key for listed, path in table.listed.items()
-        ):
-            table = self._current(again=True)
+        if len(table.by_key.get(key, ())) != 1:
+            table = self._look_again(key)
         found = table.by_key.get(key)
         if not found:
-            raise NotFound(f"no project has the key {quote(key)}; run the client in its directory once")
+            remedy = table.fault or "run the client in its directory once"
+            raise NotFound(f"no project has the key {quote(key)}; {remedy}")
         if len(found) > 1:
             both = " and ".join(quote(show(path)) for path in found)
             raise AmbiguousProject(f"{both} share the project key {quote(key)}; rename one of them")
@@ -81,40 +93,44 @@ class Projects:
     def unambiguous(self) -> dict[Path, str]:
         return self._current().by_path
 
-    def _current(self, *, again: bool = False) -> _Table:
+    def _current(self) -> _Table:
         found = self._volume.stat(self._global_config)
         version = found.version if found else None
-        if again or version != self._table.version:
+        if version != self._table.version:
             with self._reading:
-                if again or version != self._table.version:
-                    self._table = self._build(version)
+                if version != self._table.version:
+                    self._table = self._read(version)
         return self._table
 
-    def _build(self, version: str | None) -> _Table:
-        earlier = self._table.listed
-        listed = {name: earlier.get(name) or self._find(name) for name in self._read_directories()}
-        by_key: dict[str, list[Path]] = {}
-        for name, path in listed.items():
-            if path is not None:
-                paths = by_key.setdefault(encode_project(path[0] if path else name), [])
-                if path not in paths:
-                    paths.append(path)
-        by_path = {paths[0]: key for key, paths in by_key.items() if len(paths) == 1}
-        return _Table(version, listed, by_key, by_path)
+    def _look_again(self, key: str) -> _Table:
+        """Directories come and go while the config stays as it is."""
+        with self._reading:
+            table = self._read(self._table.version) if self._table.fault else self._table
+            rivals = table.by_key.get(key, ())
+            found = {
+                name: self._find(name)
+                for name, path in table.listed.items()
+                if path in rivals or (path is None and encode_project(name) == key)
+            }
+            self._table = _index(table.version, table.listed | found, table.fault) if found else table
+            return self._table
 
-    def _read_directories(self) -> list[str]:
+    def _read(self, version: str | None) -> _Table:
         import json  # Unlike orjson it takes lone surrogates, which the client does write.
 
+        earlier = self._table.listed
         try:
             with self._volume.open(self._global_config, allow_shared=True) as file:
                 config = json.loads(file.read_all().decode("utf-8-sig", "surrogateescape"))
         except NotFound:
-            return []
-        except (StoreError, ValueError, RecursionError):
-            # A config that is half written or broken takes no project away.
-            return list(self._table.listed)
+            return _index(version, {})
+        except StoreError as error:
+            return _index(version, earlier, str(error))
+        except (ValueError, RecursionError):
+            return _index(version, earlier, f"{show(self._global_config)} is no JSON, so restore or mend it")
         projects = config.get("projects") if isinstance(config, dict) else None
-        return [name for name in projects if name.startswith("/")] if isinstance(projects, dict) else []
+        names = [name for name in projects if name.startswith("/")] if isinstance(projects, dict) else []
+        return _index(version, {name: earlier.get(name) or self._find(name) for name in names})
 
     def _find(self, directory: str) -> Path | None:
         try:
