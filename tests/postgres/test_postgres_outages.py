@@ -99,11 +99,18 @@ def test_a_commit_that_is_still_on_its_way_cannot_land_after_it_was_reported_los
 
     with here.open_in_place(F, create=0o600, append=True) as file:
         at_next_commit(monkeypatch, send_slowly)
-        with pytest.raises(Unavailable) as failure:
+        with pytest.raises(Unavailable) as failure, here.lock(F):
             file.append(b"never")
         assert not isinstance(failure.value, OutcomeUnknown)
         assert not cluster.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
         assert file.read_all() == b""
+
+
+def test_a_single_step_that_was_not_committed_is_made_again(here, monkeypatch):
+    with here.open_in_place(F, create=0o600, append=True) as file:
+        at_next_commit(monkeypatch, lambda connection, send: None)
+        file.append(b"once")
+        assert file.read_all() == b"once"
 
 
 def test_a_publish_that_failed_keeps_its_bytes_and_can_be_repeated(here, monkeypatch):

@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import psycopg
 
@@ -14,10 +15,11 @@ from storagev5.volumes.postgres.listener import Listener
 from storagev5.volumes.postgres.nodes import WALKED, Place, encode_path
 from storagev5.volumes.postgres.pool import Pool
 from storagev5.volumes.postgres.schema import open_schema
-from storagev5.volumes.postgres.transaction import Transaction
+from storagev5.volumes.postgres.transaction import OutcomeUnknown, Transaction
 from storagev5.volumes.protocol import Path
 
 _WALK = f"SELECT {WALKED} FROM walk($1)"
+_Result = TypeVar("_Result")
 
 
 class _Thread(threading.local):
@@ -99,6 +101,17 @@ class Database:
                 if transaction.writes != writes and transaction.failure is None:
                     transaction.failure = IoFailure(f"{self.pool.address.shown}: a change was cut short")
                 raise
+
+    def change(self, apply: Callable[[Transaction], _Result]) -> _Result:
+        """A step that is tried again if the connection broke, and nothing of it was committed."""
+        try:
+            with self.step() as transaction:
+                return apply(transaction)
+        except Unavailable as error:
+            if self.current or isinstance(error, OutcomeUnknown):
+                raise
+        with self.step() as transaction:
+            return apply(transaction)
 
     def close(self) -> None:
         self.listener.close()

@@ -37,16 +37,16 @@ class PostgresFile(OpenFile):
         return self.read(0, MAX_FILE_BYTES)
 
     def write(self, offset: int, data: bytes) -> None:
-        self._open_contents().write(offset, data)
+        self._database.change(lambda _: self._open_contents().write(offset, data))
 
     def append(self, data: bytes) -> None:
-        self._open_contents().append(data)
+        self._database.change(lambda _: self._open_contents().append(data))
 
     def truncate(self, size: int) -> None:
-        self._open_contents().truncate(size)
+        self._database.change(lambda _: self._open_contents().truncate(size))
 
     def set_attributes(self, attributes: Attributes) -> None:
-        self._open_contents().set_attributes(attributes)
+        self._database.change(lambda _: self._open_contents().set_attributes(attributes))
 
     def sync(self) -> None:
         """Every change is durable once it has committed."""

@@ -1,6 +1,7 @@
 """Gives, moves and takes away names. Every refusal comes before the first write."""
 
 import errno
+import stat
 import time
 from collections.abc import Callable, Container
 
@@ -23,6 +24,12 @@ def create(transaction: Transaction, place: Place, node: Node, chunk: bytes = b"
     node = node._replace(parent=place.parent(), name=encode_name(place.path[-1]))
     transaction.write(_CREATE, *node, chunk)
     return _arrived(transaction, place.path, node)
+
+
+def make_directory(transaction: Transaction, path: Path, mode: int) -> None:
+    (place,) = transaction.hold(path)
+    check_free(place)
+    create(transaction, place, Node.new(stat.S_IFDIR, mode))
 
 
 def link(transaction: Transaction, place: Place, node: int) -> Node:

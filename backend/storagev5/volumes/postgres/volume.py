@@ -15,6 +15,7 @@ from storagev5.volumes.postgres.files import PostgresFile
 from storagev5.volumes.postgres.leases import ANNOUNCE_WRITERS
 from storagev5.volumes.postgres.nodes import COLUMNS, WALKED, Node, Place, decode_name, encode_path, refusal
 from storagev5.volumes.postgres.staging import PostgresStagedFile
+from storagev5.volumes.postgres.transaction import Transaction
 from storagev5.volumes.postgres.watcher import PostgresWatcher
 from storagev5.volumes.protocol import (
     COPY_BYTES,
@@ -136,31 +137,27 @@ class PostgresVolume(Volume):
     def mkdir(self, path: Path, mode: int = 0o700) -> None:
         # Locking a directory that exists would wait for every change under it.
         names.check_free(self.database.find(path))
-        with self.database.step() as transaction:
-            (place,) = transaction.hold(path)
-            names.check_free(place)
-            names.create(transaction, place, Node.new(stat.S_IFDIR, mode))
+        self.database.change(lambda transaction: names.make_directory(transaction, path, mode))
 
     def rmdir(self, path: Path) -> None:
         with self._guard:
             busy = {staged.directory for staged in self._staged if staged.directory}
-        with self.database.step() as transaction:
-            names.remove(transaction, path, directory=True, busy=busy)
+        self.database.change(lambda transaction: names.remove(transaction, path, directory=True, busy=busy))
 
     def remove(self, path: Path) -> None:
-        with self.database.step() as transaction:
-            names.remove(transaction, path, directory=False)
+        self.database.change(lambda transaction: names.remove(transaction, path, directory=False))
 
     def rename(
         self, source: Path, target: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None
     ) -> None:
-        with self.database.step() as transaction:
-            names.rename(transaction, source, target, how, keep_as)
+        self.database.change(lambda transaction: names.rename(transaction, source, target, how, keep_as))
 
     def set_attributes(self, path: Path, attributes: Attributes) -> None:
-        with self.database.step() as transaction:
+        def apply(transaction: Transaction) -> None:
             (place,) = transaction.hold(path)
             Contents(self.database, place.existing().id, path).set_attributes(attributes)
+
+        self.database.change(apply)
 
     def sync_directory(self, directory: Path) -> None:
         """Every change is durable once it has committed."""
