@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fusefs.cli import options
-from fusefs.cli.output import print_table
+from fusefs.cli.output import print_error, print_table
 from fusefs.cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -55,6 +55,10 @@ def sessions(
         print_table(header, (_as_row(session)[: len(header)] for session in found))
     else:
         print("no sessions", file=sys.stderr)
+    if damaged := [session.id for session in found if session.summary.bad_lines]:
+        others = f" and {len(damaged) - 1} more" if damaged[1:] else ""
+        problem = "lines that are no JSON records were passed over; .sessions in the mount marks them"
+        print_error(f"session {damaged[0]}{others}: {problem}")
 
 
 @contextlib.contextmanager
@@ -99,6 +103,7 @@ def _as_json(session: "Session") -> dict[str, object]:
         "started": None if summary.started is None else _iso(summary.started),
         "updated": _iso(session.updated),
         "messages": summary.messages,
+        "bad_lines": summary.bad_lines,
         "subagents": session.subagents,
         "models": summary.models,
         "tokens": dict(zip(("input", "output", "cache_read", "cache_write"), summary.tokens, strict=True)),

@@ -13,7 +13,7 @@ from storagev5 import Discipline, open_store
 from storagev5.consumers.transcript.compaction import compact
 from storagev5.consumers.transcript.tombstones import remove_record
 from storagev5.domains.sessions import Catalog, list_sessions
-from storagev5.errors import IoFailure
+from storagev5.errors import IoFailure, LockTimeout
 from tests.domains.samples import snapshot
 from tests.sessions.logs import (
     OTHER,
@@ -145,6 +145,19 @@ def test_anything_in_the_cache_s_place(disk, root, log, name, make):
     (root / name).parent.mkdir(parents=True, exist_ok=True)
     make(root / name)
     assert title(disk) == title(disk) == "right"
+
+
+def test_a_stuck_lock_holder_is_waited_for_once(disk, log, monkeypatch):
+    def time_out(*paths):
+        waits.append(paths)
+        raise LockTimeout("held")
+
+    waits = []
+    listed(disk, project=write_log(log, titled("old")).parent.name)
+    for number in range(3):
+        write_log(log.with_name(f"session-{number}.jsonl"), titled("new"))
+    monkeypatch.setattr(disk.volume, "lock", time_out)
+    assert (len(listed(disk)), len(waits)) == (4, 1)
 
 
 def test_nothing_is_kept_of_a_deleted_session(disk, root, log):

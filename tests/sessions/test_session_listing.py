@@ -60,7 +60,7 @@ def test_json_has_every_projection_with_subagents_counted_in(root, log):
             prompt("p" * 300, gitBranch="main"),
             reply("copied", "m0", 1000, forkedFrom={"sessionId": OTHER}),
             reply("a", "m1", 2),
-            reply("b", "m2", 10, model="haiku"),
+            reply("b", "m2", 10.0, model="haiku"),
             reply("c", "m1", 7, at=START + 1500, gitBranch="fix"),
         ],
     )
@@ -79,6 +79,7 @@ def test_json_has_every_projection_with_subagents_counted_in(root, log):
             "started": "2026-01-01T12:00:00.000Z",
             "updated": "2026-01-01T12:00:01.500Z",
             "messages": 5,
+            "bad_lines": 0,
             "subagents": 2,
             "models": ["haiku", "opus"],
             "tokens": {"input": 0, "output": 317, "cache_read": 0, "cache_write": 0},
@@ -131,6 +132,12 @@ def test_a_log_reads_the_same_however_it_was_saved(disk, log):
     assert listed(disk)[0].summary == expected
 
 
+def test_a_log_of_bad_lines_is_listed_and_reported(root, log):
+    write_log(log, [b"[\n", b"1\n", b'{"unfinished'])
+    done = run_statefs(root, "sessions", "--json")
+    assert [found["bad_lines"] for found in json.loads(done.stdout)] == [2] and SESSION in done.stderr
+
+
 def test_records_of_any_shape_and_unreadable_files_stop_nothing(disk, log, caplog):
     odd = [None, 7, [[]], {"a": {}}, "\ud800", "0001-01-01T00:00:00+23:00"]
     names = ["message", "timestamp", "cwd", "customTitle", "forkedFrom", "gitBranch", "requestId", "uuid"]
@@ -152,7 +159,12 @@ def test_real_transcripts_agree_with_the_sdk(disk, root, real_projects, monkeypa
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(root))
     theirs = {session.session_id: session.summary for session in sdk.list_sessions()}
     ours = {session.id: session.summary.title for session in listed(disk)}
-    assert len(ours) == 28 and ours == theirs
+    assert len(ours) == 28 and ours.keys() == theirs.keys()
+    # The first prompts of these two end past the 64 KiB that the SDK reads, so it shows a command instead.
+    assert {s[:8]: (ours[s][:20], theirs[s]) for s in ours if ours[s] != theirs[s]} == {
+        "7acd37a8": ("OK, so this was just", "/init"),
+        "4379d1bf": ("[Image #1] Can you p", "/clear"),
+    }
     assert sum(session.summary.tokens[1] for session in listed(disk, everything=True)) == 181_363
 
 

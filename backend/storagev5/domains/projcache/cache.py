@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
@@ -18,20 +19,13 @@ from storagev5.domains.projcache.schema import (
     with_lineage,
 )
 from storagev5.domains.registry import Domains
-from storagev5.errors import InvalidArgument, StoreError
+from storagev5.errors import InvalidArgument, LockTimeout, StoreError, Unavailable
 from storagev5.volumes.protocol import OpenFile
 
 _BATCH_RECORDS = 128
 _BATCH_SOURCE_BYTES = 256 << 20
 _UNSAVED_RECORDS = 16
-
-
-@contextlib.contextmanager
-def _optional() -> Iterator[None]:
-    try:
-        yield
-    except StoreError as error:
-        log.info("going on without the session cache: %s", error)
+_PAUSE_SECONDS = 600
 
 
 class ProjectionCache:
@@ -44,17 +38,30 @@ class ProjectionCache:
         self._queued: dict[str, tuple[Checkpoint | None, Checkpoint]] = {}
         """For each key, the record that was found and the one to replace it."""
         self._queued_bytes = 0
+        self._paused_until = 0.0
         self._unsaved: dict[str, Checkpoint] = {}
         """The latest that could not be written, so that a live session is cheap on a read-only root."""
 
+    @contextlib.contextmanager
+    def _optional(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            log.info("going on without the session cache: %s", error)
+            if isinstance(error, LockTimeout):
+                # Its holder may be stopped, and each further transcript would wait as long again.
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+
     def _opened(self) -> Domain:
+        if time.monotonic() < self._paused_until:
+            raise Unavailable("another process holds its lock")
         with self._lock:
             if self._domain is None:
                 self._domain = Domains({"cache": self._backend}, "cache").open(SESSION_PROJCACHE, lazy=True)
             return self._domain
 
     def _stored(self, key: str) -> Checkpoint | None:
-        with _optional():
+        with self._optional():
             return cast("Checkpoint | None", self._opened().table(TABLE).get(key))
         return None
 
@@ -79,7 +86,7 @@ class ProjectionCache:
         return summary
 
     def _stamp(self, key: str) -> int:
-        with _optional():
+        with self._optional():
             return self._opened().table(TABLE).stamp(key) or 0
         return 0
 
@@ -98,7 +105,7 @@ class ProjectionCache:
                 del self._unsaved[next(iter(self._unsaved))]
 
     def _write(self, queued: dict[str, tuple[Checkpoint | None, Checkpoint]]) -> list[str] | None:
-        with _optional(), self._opened().transaction():
+        with self._optional(), self._opened().transaction():
             table = self._opened().table(TABLE)
             # What another process has written meanwhile may be later than ours.
             unchanged = [key for key, (found, _) in queued.items() if table.get(key) == found]
@@ -110,7 +117,7 @@ class ProjectionCache:
     def evict(self, keys: Iterable[str]) -> None:
         """Forget transcripts that are gone: a record holds their titles and first prompts."""
         for key in keys:
-            with _optional():
+            with self._optional():
                 self._opened().table(TABLE).delete(key)
 
     def close(self) -> None:

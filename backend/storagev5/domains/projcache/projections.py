@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from storagev5.domains.projcache.events import Event, blocks_of, object_of, text_of, texts_of, time_of
@@ -17,6 +17,7 @@ _TITLE_FIELDS = {
     "summary": "summary",
 }
 _USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_NUMBERS = (int, float)
 _COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
 _NOT_TYPED = re.compile(
     r"<(local-command-stdout|session-start-hook|tick|goal)>|\[Request interrupted by user"
@@ -27,16 +28,12 @@ _NOT_TYPED = re.compile(
 class Batch:
     """Consecutive events. Folding many at a call is what makes a cold build fast."""
 
-    def __init__(self, events: list[Event]) -> None:
-        self.events = events
-        self.users: list[Event] = []
-        self.assistants: list[Event] = []
-        self.others: list[Event] = []
-        for event in events:
-            kind = event.get("type")
-            (
-                self.assistants if kind == "assistant" else self.users if kind == "user" else self.others
-            ).append(event)
+    def __init__(self, lines: list[Event | None]) -> None:
+        self.events = events = [event for event in lines if event is not None]
+        self.bad_lines = len(lines) - len(events)
+        self.users = [event for event in events if event.get("type") == "user"]
+        self.assistants = [event for event in events if event.get("type") == "assistant"]
+        self.others = [event for event in events if event.get("type") not in ("user", "assistant")]
 
 
 class Projection(NamedTuple):
@@ -98,6 +95,8 @@ def _times(state: dict[str, Any], batch: Batch) -> None:
 def _message_count(state: dict[str, Any], batch: Batch) -> None:
     if count := len(batch.users) + len(batch.assistants):
         state["count"] = state.get("count", 0) + count
+    if batch.bad_lines:
+        state["badLines"] = state.get("badLines", 0) + batch.bad_lines
 
 
 def _models(state: dict[str, Any], batch: Batch) -> None:
@@ -108,23 +107,32 @@ def _models(state: dict[str, Any], batch: Batch) -> None:
 
 def _tokens(state: dict[str, Any], batch: Batch) -> None:
     """A response spans several lines, not always adjacent, so each one's largest counts are remembered."""
-    for event in batch.assistants:
-        message = object_of(event, "message")
-        usage = object_of(message, "usage")
-        if not usage or _copied_from(event):
-            continue
-        counts = [n if type(n) is int and 0 < n < 1 << 40 else 0 for n in map(usage.get, _USAGE_FIELDS)]
-        earlier = [0, 0, 0, 0]
-        if response := text_of(message, "id"):
-            name = f"{response} {text_of(event, 'requestId')}".encode(errors="replace")
-            key, seen = hashlib.blake2b(name, digest_size=8).hexdigest(), state.setdefault("responses", {})
+    seen, gains = state.setdefault("responses", {}), [state.get("totals", (0, 0, 0, 0))]
+    for response, counts in _usages(batch.assistants):
+        if response:
+            key = hashlib.blake2b(response.encode(errors="replace"), digest_size=8).hexdigest()
             if key in seen:
                 earlier = list(map(int, seen[key].split()))
-                counts = list(map(max, counts, earlier))
+                gains.append([-count for count in earlier])
+                counts = list(map(max, counts, earlier))  # noqa: PLW2901
             seen[key] = "{} {} {} {}".format(*counts)
-        totals = state.setdefault("totals", [0, 0, 0, 0])
-        for index in range(4):
-            totals[index] += counts[index] - earlier[index]
+        gains.append(counts)
+    state["totals"] = list(map(sum, zip(*gains, strict=True)))
+
+
+def _usages(events: list[Event]) -> Iterator[tuple[str, list[int]]]:
+    """Each line's response and counts, but for those that only repeat the line before."""
+    previous = None
+    for event in events:
+        message = object_of(event, "message")
+        usage, response = object_of(message, "usage"), text_of(message, "id")
+        if usage and not _copied_from(event):
+            numbers: Iterable[Any] = map(usage.get, _USAGE_FIELDS)
+            counts = [int(n) if type(n) in _NUMBERS and 0 < n < 1 << 40 else 0 for n in numbers]
+            found = response and f"{response} {event.get('requestId')}", counts
+            if found != previous or not response:
+                yield found
+            previous = found
 
 
 def _branch(state: dict[str, Any], batch: Batch) -> None:
@@ -161,8 +169,9 @@ PROJECTIONS = {
 States = dict[str, dict[str, Any]]
 
 
-def fold(states: States, events: list[Event]) -> None:
-    batch = Batch(events)
+def fold(states: States, lines: list[Event | None]) -> None:
+    """None stands for a line that is no JSON object."""
+    batch = Batch(lines)
     for name, projection in PROJECTIONS.items():
         projection.fold(states[name], batch)
 
@@ -175,6 +184,7 @@ class Summary(NamedTuple):
     started: int | None
     updated: int | None
     messages: int
+    bad_lines: int
     models: list[str]
     tokens: list[int]
     """Input, output, read from the prompt cache, and written to it."""
@@ -199,6 +209,7 @@ def summarise(states: States, size: int) -> Summary:
         started=states["times"].get("first"),
         updated=states["times"].get("last"),
         messages=states["messageCount"].get("count", 0),
+        bad_lines=states["messageCount"].get("badLines", 0),
         models=sorted(states["models"]),
         tokens=list(states["tokens"].get("totals", (0, 0, 0, 0))),
         branch=states["branch"].get("name"),

@@ -9,6 +9,7 @@ from storagev5.domains.projcache.keys import seal
 from storagev5.domains.projcache.marks import Mark, take_mark
 from storagev5.domains.projcache.projections import PROJECTIONS, States, Summary, fold, summarise
 from storagev5.domains.projcache.schema import Checkpoint, Identity, Row, with_lineage
+from storagev5.errors import InvalidArgument
 from storagev5.records import lines_forward
 from storagev5.volumes.protocol import OpenFile
 
@@ -38,7 +39,7 @@ def replay(file: OpenFile, stored: Checkpoint | None, advance: Callable[[int], N
         offset, seq = position.offset, position.seq
     else:
         states, offset, seq = {name: {} for name in PROJECTIONS}, 0, -1
-    events: list[Event] = []
+    events: list[Event | None] = []
     unfinished, batch_end = None, offset + _BATCH_BYTES
     for start, line in lines_forward(file, offset, mark.size):
         event = parse_event(line)
@@ -46,8 +47,7 @@ def replay(file: OpenFile, stored: Checkpoint | None, advance: Callable[[int], N
             unfinished = event
             break
         offset, seq = start + len(line), seq + 1
-        if event is not None:
-            events.append(event)
+        events.append(event)
         if offset > batch_end:
             fold(states, events)
             events, batch_end = [], offset + _BATCH_BYTES
@@ -98,7 +98,10 @@ def _sealed_position(stored: Checkpoint) -> _Position | None:
     if row is None or row["ver"] != 1 or not isinstance(row["val"], dict):
         return None
     source = dict(row["val"])
-    if source.pop("seal", None) != _seal(stored, source, row["seq"]):
+    try:
+        if source.pop("seal", None) != _seal(stored, source, row["seq"]):
+            return None
+    except InvalidArgument:
         return None
     offset = source.pop("offset")
     return _Position(Mark(**source), offset, int(row["seq"]))

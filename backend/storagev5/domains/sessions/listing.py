@@ -34,7 +34,7 @@ def is_main(path: Path, summary: Summary) -> bool:
 
 
 def has_conversation(summary: Summary) -> bool:
-    return bool(summary.title or summary.messages)
+    return bool(summary.title or summary.messages or summary.bad_lines)
 
 
 def list_sessions(
@@ -72,7 +72,9 @@ def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, 
     lead = main or min(group)
     summary = summaries[lead]
     if main is None:
-        summary = summary._replace(title=None, first_prompt=None, messages=0, models=[], first_uuid=None)
+        summary = summary._replace(
+            title=None, first_prompt=None, messages=0, bad_lines=0, models=[], first_uuid=None
+        )
     if len(group) > 1:
         counts = zip(*(summaries[path].tokens for path in group), strict=True)
         summary = summary._replace(tokens=list(map(sum, counts)))
