@@ -46,7 +46,7 @@ COMMANDS = {
     "domain": Command("domain list"),
     "sandbox": Command("sandbox --project {project} -- cat {{}}/settings.json", "{{"),
     "ls": Command("ls transcript/{key}", "{session}", reads_everything=True),
-    "status": Command("status", "transcript", reads_everything=True),
+    "status": Command("status --root {root}", "transcript", reads_everything=True),
     "sessions": Command("sessions --json", "{session}", reads_everything=True),
     "search": Command("sessions --search kernel --json", "{session}", reads_everything=True),
     "compact": Command("compact transcript --dry-run", reads_everything=True),
