@@ -4,7 +4,7 @@ A uuid is held as its hash. A collision can only make a record look needed, and 
 """
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 NONE = 0
 MAIN_MESSAGE, SIDE_MESSAGE, NOTE, PROGRESS = range(4)
@@ -27,35 +27,32 @@ class Chain:
     def row_of(self, uuid: int) -> int | None:
         return self.uuids.index(uuid) if uuid in self.uuids else None
 
-    def parents_off_the_line(self, first_row: int = 0) -> set[int]:
-        """The parents of what is no progress, leaving out the usual one: the last such record."""
-        found, previous = set(), NONE
-        rows = (memoryview(column)[first_row:] for column in (self.uuids, self.parents, self.roles))
-        for uuid, parent, role in zip(*rows, strict=True):
-            if role != PROGRESS:
-                if parent != previous:
-                    found.add(parent)
-                previous = uuid
-        return found - {NONE}
+    def parents_outside(self, first_row: int) -> set[int]:
+        """The parents that the rows from here on have, and that do not come before them in those rows."""
+        wanted: set[int] = set()
+        for row in reversed(range(first_row, len(self.roles))):
+            wanted.discard(self.uuids[row])
+            wanted.add(self.parents[row])
+        return wanted - {NONE}
 
     def idle_progress(self, before_row: int, named: set[int]) -> Iterator[int]:
         """Where each progress record starts that no kept record descends from or names."""
         uuids, parents, roles = self.uuids, self.parents, self.roles
-        needed = named | self.parents_off_the_line() | {self._end_of_best_branch()}
-        needed.update(parents[row] for row in range(before_row, len(roles)) if roles[row] == PROGRESS)
-        idle = array("q", (row for row in range(before_row) if roles[row] == PROGRESS))
+        wanted = named | self.parents_outside(before_row) | {self._end_of_best_branch()}
+        rows: Sequence[int] = range(before_row)
         # Parents nearly always come first, so that one round finds all and the second confirms it.
         for _ in range(_MAX_ROUNDS):
-            remaining = array("q")
-            for row in reversed(idle):
-                if uuids[row] in needed:
-                    needed.add(parents[row])
+            idle = array("I")
+            for row in reversed(rows):
+                if roles[row] == PROGRESS and uuids[row] not in wanted:
+                    idle.append(row)
                 else:
-                    remaining.append(row)
-            if len(remaining) == len(idle):
-                return (self.starts[row] for row in idle)
-            remaining.reverse()
-            idle = remaining
+                    wanted.discard(uuids[row])
+                    wanted.add(parents[row])
+            if len(idle) == len(rows):
+                return (self.starts[row] for row in rows)
+            idle.reverse()
+            rows = idle
         return iter(())
 
     def _end_of_best_branch(self) -> int:

@@ -67,14 +67,15 @@ class _Survey:
         if (policy is CompactionPolicy.TRANSCRIPT or kind == "progress") and type(entry.get("uuid")) is str:
             self._add_to_chain(kind, entry, record.offset)
             return
-        self._note_names(entry)
+        if policy is not CompactionPolicy.LAST_WINS:
+            self._note_names(entry)
         if kind == "file-history-delta":
             self._deltas.append(record.offset)
         elif kind == "last-prompt" or policy is CompactionPolicy.LAST_WINS:
             (self._prompts if kind == "last-prompt" else self._settings).append(record.offset)
             # Only a record with the same fields supersedes another, so none is lost to a partial one.
-            shape = frozenset((name, type(value)) for name, value in entry.items())
-            self._newest[kind, link(entry.get("sessionId")), shape] = kind, record
+            fields = frozenset(zip(entry, map(type, entry.values()), strict=True))
+            self._newest[kind, link(entry.get("sessionId")), fields] = kind, record
 
     def _add_to_chain(self, kind: str, entry: _Entry, offset: int) -> None:
         chain = self._chain
@@ -113,7 +114,7 @@ class _Survey:
         head_row = chain.row_of(link(head))
         horizon = self._boundary_row if head_row is None else min(head_row, self._boundary_row)
         yield chain.idle_progress(horizon, self._named)
-        if chain.parents_off_the_line(self._boundary_row).isdisjoint(memoryview(chain.uuids)[:horizon]):
+        if chain.parents_outside(self._boundary_row).isdisjoint(memoryview(chain.uuids)[:horizon]):
             # Otherwise the user went back behind the boundary, where these checkpoints matter again.
             yield (start for start in self._deltas if start < chain.starts[horizon])
 
