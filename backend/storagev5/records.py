@@ -1,5 +1,6 @@
 """JSON and JSON Lines as people save them: a BOM, CRLF, blank lines, no final newline."""
 
+import functools
 import io
 import json
 from codecs import BOM_UTF8
@@ -14,8 +15,9 @@ from storagev5.volumes.protocol import OpenFile
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _BEYOND_64_BITS = b"0" * 19
+_BRACE = ord("{")
 _FIRST_READ_BYTES = 64 << 10
-_LARGEST_READ_BYTES = 1 << 20
+_LARGEST_READ_BYTES = 256 << 10
 
 
 def parse_json(text: bytes | str, *, exact: bool = True) -> Any:
@@ -84,26 +86,35 @@ class Record(NamedTuple):
         return parse_json(self.raw)
 
 
+_new_record = functools.partial(tuple.__new__, Record)
+
+
 def lines_forward(
     file: OpenFile, start: int = 0, end: int | None = None, *, keep_blank: bool = False
 ) -> Iterator[Record]:
     """The lines between two offsets. The last may be unterminated: a whole record, or a torn one."""
-    end = file.stat().size if end is None else end
-    offset, pending, sizes = start, [], _read_sizes()
-    while start < end and (chunk := file.read(start, min(next(sizes), end - start))):
-        start += len(chunk)
-        for raw in io.BytesIO(chunk):
-            if raw[-1] != 10 and start < end:
-                pending.append(raw)
-                _check_length(start - offset, offset)
-                continue
-            line = b"".join((*pending, raw)) if pending else raw
-            pending.clear()
-            if keep_blank or not _is_blank(line):
-                yield Record(offset, line)
+    offset = start
+    for lines in _runs_forward(file, start, file.stat().size if end is None else end):
+        for line in lines:
+            if line[0] == _BRACE or keep_blank or not _is_blank(line):
+                yield _new_record((offset, line))
             offset += len(line)
-    if pending and (keep_blank or not _is_blank(b"".join(pending))):
-        yield Record(offset, b"".join(pending))
+
+
+def _runs_forward(file: OpenFile, position: int, end: int) -> Iterator[list[bytes]]:
+    pending: list[bytes] = []
+    sizes = _read_sizes()
+    while position < end and (chunk := file.read(position, min(next(sizes), end - position))):
+        position += len(chunk)
+        lines = io.BytesIO(chunk).readlines()
+        unfinished = [] if chunk.endswith(b"\n") else [lines.pop()]
+        if lines:
+            lines[0], pending = b"".join((*pending, lines[0])), []
+            yield lines
+        pending += unfinished
+        _check_length(pending, position)
+    if pending:
+        yield [b"".join(pending)]
 
 
 def lines_backward(
@@ -111,25 +122,33 @@ def lines_backward(
 ) -> Iterator[Record]:
     """The same lines as `lines_forward`, last first."""
     size = file.stat().size
-    line_end = position = size if end is None else min(end, size)
-    pending: list[bytes] = []
-    sizes = _read_sizes()
+    for run_end, lines in _runs_backward(file, start, size if end is None else min(end, size)):
+        offset = run_end
+        for line in reversed(lines):
+            offset -= len(line)
+            if line[0] == _BRACE or keep_blank or not _is_blank(line):
+                yield _new_record((offset, line))
+
+
+def _runs_backward(file: OpenFile, start: int, position: int) -> Iterator[tuple[int, list[bytes]]]:
+    """Runs of whole lines, each with the offset at which it ends."""
+    pending: list[bytes] = []  # A line whose start is yet to be read, last piece first.
+    sizes, run_end = _read_sizes(), position
     while position > start:
         wanted = min(next(sizes), position - start)
         position -= wanted
-        chunk, stop = file.read(position, wanted), wanted
+        chunk = file.read(position, wanted)
         if len(chunk) < wanted:
-            line_end, pending, stop = position + len(chunk), [], len(chunk)  # Cut short meanwhile.
-        while stop:
-            cut = chunk.rfind(b"\n", 0, stop if pending else stop - 1) + 1
-            pending.append(chunk[cut:stop])
-            if not cut and position > start:
-                _check_length(line_end - position, position)
-                break
-            line, line_end, stop = b"".join(reversed(pending)), position + cut, cut
-            pending.clear()
-            if keep_blank or not _is_blank(line):
-                yield Record(line_end, line)
+            run_end, pending = position + len(chunk), []  # The file was cut short meanwhile.
+        lines = io.BytesIO(chunk).readlines()
+        if lines and not chunk.endswith(b"\n"):
+            pending.append(lines.pop())
+        if lines:
+            yield run_end, [*lines[1:], b"".join(reversed(pending))] if pending else lines[1:]
+            run_end, pending = position + len(lines[0]), lines[:1]
+        _check_length(pending, position)
+    if pending:
+        yield run_end, [b"".join(reversed(pending))]
 
 
 def _read_sizes() -> Iterator[int]:
@@ -144,6 +163,8 @@ def _is_blank(line: bytes) -> bool:
     return line.isspace() or (line[0] == BOM_UTF8[0] and not line.removeprefix(BOM_UTF8).strip())
 
 
-def _check_length(length: int, offset: int) -> None:
-    if length > MAX_RECORD_BYTES:
-        raise TooLarge(f"the line at byte {offset} is longer than a record's {MAX_RECORD_BYTES >> 20} MiB")
+def _check_length(pieces: list[bytes], offset: int) -> None:
+    if sum(map(len, pieces)) > MAX_RECORD_BYTES:
+        raise TooLarge(
+            f"the line around byte {offset} is longer than a record's {MAX_RECORD_BYTES >> 20} MiB"
+        )

@@ -5,9 +5,20 @@ import statistics
 import sys
 import time
 
-from scripts.benchmarks.kit import STATEFS, Table, Target, alternate, check, median_ms, percentile, run_child
+from scripts.benchmarks.kit import (
+    STATEFS,
+    Table,
+    Target,
+    alternate,
+    check,
+    median_ms,
+    percentile,
+    run_child,
+    timed,
+)
 from scripts.benchmarks.kit.mounts import served
 from storagev5 import open_store
+from tests.support.counters import count_together
 
 VALUE = b'{"model": "opus", "padding": "%s"}\n' % (b"x" * 400)
 SHALLOW, DEEP, STREAM = "settings/user.json", "task/list/1.json", "transcript/p/s.jsonl"
@@ -33,7 +44,10 @@ def run(bench):
         yield writes(bench, store, root)
         yield reads(bench, store, root)
         yield commands(bench, root)
-        yield subscriptions(bench, store, root)
+        top = bench.scratch("mount")
+        with served([STATEFS, "mount", top, "--root", root, "--foreground"], top):
+            yield subscriptions(bench, store, root, top)
+            yield contention(bench, store, root, top)
         yield streams(bench, store, root)
 
 
@@ -112,13 +126,19 @@ def commands(bench, root):
     return table
 
 
-def subscriptions(bench, store, root):
+def contention(bench, store, root, top):
+    ways, times = [("update", root)] * 3 + [("ifMatch", root)] * 3 + [("mount", top)] * 2, bench.size(500, 3)
+    store.write(DEEP, "0")
+    seconds = timed(count_together, ways, DEEP, times) / 1000
+    total = int(store.read(DEEP).text)
+    check(total == len(ways) * times, f"updates were lost: the count is {total}")
+    title = f"Eight processes add 1 to one value {times} times, by update, by IfMatch and through the mount"
+    return Table(title, ["Total", "Seconds"], [[total, seconds]])
+
+
+def subscriptions(bench, store, root, top):
     table = Table("From the start of a write to its event, ms", ["Written", "Median", "Worst"])
-    top = bench.scratch("mount")
-    with (
-        served([STATEFS, "mount", top, "--root", root, "--foreground"], top),
-        store.subscribe("settings") as events,
-    ):
+    with store.subscribe("settings") as events:
         ways = {
             "by the API": lambda: store.write(SHALLOW, VALUE),
             "through the mount": lambda: (top / SHALLOW).write_bytes(VALUE),

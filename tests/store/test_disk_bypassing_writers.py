@@ -68,6 +68,8 @@ def test_a_stream_that_is_held_open_is_left_alone(disk_store, key, file, at_the_
     with open(file, "a") as held:
         with pytest.raises(StreamBusy):
             disk_store.replace_records(key, ['"keep"'])
+        with pytest.raises(StreamBusy):
+            disk_store.update(key, lambda old: b'"keep"\n')
         held.write('"later"\n')
     assert words(file) == ["drop", "keep", "later"]
 

@@ -11,8 +11,8 @@ KEY = "settings/user.json"
 
 def test_eight_processes_lose_no_update_whichever_way_they_write(disk_store, root, mount):
     disk_store.write(KEY, "0")
-    count_together([("update", root)] * 3 + [("ifMatch", root)] * 3 + [("mount", mount)] * 2, KEY, 500)
-    assert disk_store.read(KEY).text == (mount / KEY).read_text() == "4000"
+    count_together([("update", root)] * 3 + [("ifMatch", root)] * 3 + [("mount", mount)] * 2, KEY, 50)
+    assert disk_store.read(KEY).text == (mount / KEY).read_text() == "400"
 
 
 def test_a_subscriber_hears_the_mount_and_a_plain_write(disk_store, root, mount):

@@ -21,6 +21,7 @@ from storagev5.publish.preconditions import IfAbsent, Precondition
 from storagev5.publish.publisher import Publisher, check_value_size
 from storagev5.publish.versions import Reason
 from storagev5.volumes.protocol import Attributes, OpenFile, Path, Stat, Volume, check_sole, show
+from storagev5.volumes.waiting import await_writers
 
 NEW_FILE_MODE = 0o600
 _PARENT_ATTEMPTS = 5
@@ -97,8 +98,14 @@ class Write:
                 stamp(staged)
             except IoFailure as error:
                 raise publish_failed(error) from error
-            with self._excluding_client():
-                return self.publisher.publish(staged, path, condition, program=self.program)
+            if self.precondition is not None:
+                stack.enter_context(self._excluding_client())
+                self._current()  # Whoever had to wait has most likely lost, and need not sync first.
+                if self.traits.stream and current is not None:
+                    source = stack.enter_context(volume.open(path))
+                    await_writers(source, path)
+                    staged.take_over(source, current.size)
+            return self.publisher.publish(staged, path, condition, program=self.program)
 
     def _excluding_client(self) -> contextlib.AbstractContextManager[None]:
         """A client that read under its lock would write over a value that passed a precondition meanwhile."""

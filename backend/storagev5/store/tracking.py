@@ -1,10 +1,11 @@
 """Keeps a picture of a key or a scope up to date from a watcher's changes, and says what differs."""
 
 import enum
+import errno
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from storagev5.errors import HardeningError, NotFound
+from storagev5.errors import HardeningError, IoFailure, NotFound, StoreError
 from storagev5.keys.layout import Layout
 from storagev5.keys.scopes import Scope
 from storagev5.store.base import await_next_tick
@@ -24,6 +25,13 @@ class Event(NamedTuple):
     key: str
     """As its path in the mount. For `LOST`, what was subscribed to."""
     version: str | None = None
+
+
+def _hides_keys(error: StoreError) -> bool:
+    """As against a volume that is out of reach: one closed directory must not end the subscription."""
+    if isinstance(error, IoFailure):
+        return error.errno in (errno.EACCES, errno.ENOTDIR)
+    return isinstance(error, NotFound | HardeningError)
 
 
 class Tracker:
@@ -84,7 +92,9 @@ class Tracker:
     def _stat(self, path: Path) -> Stat | None:
         try:
             return self._volume.stat(path)
-        except HardeningError:
+        except StoreError as error:
+            if not _hides_keys(error):
+                raise
             return None
 
     def _is_inside(self, directory: Path) -> bool:
@@ -109,7 +119,9 @@ class Tracker:
                 found: dict[str, Stat | None] = {**self._volume.scan(directory)}
             else:
                 found = {name: self._stat((*directory, name)) for name in self._steps.get(directory, ())}
-        except (NotFound, HardeningError):
+        except StoreError as error:
+            if not _hides_keys(error):
+                raise
             yield from self._leave(directory)
             return
         (self._unwatched.discard if watched else self._unwatched.add)(directory)

@@ -16,7 +16,7 @@ from storagev5.publish.preconditions import IfAbsent, IfMatch
 from storagev5.publish.writes import Write
 from storagev5.store.base import KeyLike, StoreBase, about_key, await_next_tick, not_found
 from storagev5.store.results import Entry, Value
-from storagev5.volumes.protocol import OpenFile, Path, Stat, check_sole, not_regular
+from storagev5.volumes.protocol import OpenFile, Path, Stat, StreamBusy, check_sole, not_regular
 
 Publish = Discipline | Literal["atomic", "inPlace", "followAtomic"]
 
@@ -39,7 +39,9 @@ def _chunks(data: bytes | str | Iterable[bytes]) -> Iterable[bytes]:
 
 def plain_precondition(precondition: object) -> IfAbsent | IfMatch | None:
     if isinstance(precondition, IfMatch):
-        return IfMatch(precondition.version.partition("+")[0])  # A witness's version has more after a plus.
+        return IfMatch(
+            str(precondition.version).partition("+")[0]
+        )  # A witness's version has more after a plus.
     if precondition is None or isinstance(precondition, IfAbsent):
         return precondition
     raise InvalidArgument(
@@ -207,8 +209,8 @@ class Values(StoreBase):
                 write = Write(self.publisher, path, traits, condition, mode, make_parents, self.program)
                 try:
                     written = _perform(write, discipline, (data,))
-                except PreconditionFailed:
-                    if time.monotonic() > deadline:
+                except PreconditionFailed as error:
+                    if isinstance(error, StreamBusy) or time.monotonic() > deadline:
                         raise
                     continue
             self._announce(path, discipline)

@@ -62,7 +62,8 @@ def open_sole(directory_fd: int, path: Path, flags: int) -> tuple[int, os.stat_r
 
 
 def _check_sole(found: os.stat_result, path: Path) -> None:
-    check_sole(path, found.st_mode, found.st_nlink)
+    if found.st_nlink > 1 or not stat.S_ISREG(found.st_mode):
+        check_sole(path, found.st_mode, found.st_nlink)
     if not found.st_ino:
         raise HardeningUnavailable(
             f"{show(path)}: its filesystem has no inode numbers; use another for the root"
@@ -76,5 +77,6 @@ def _is_still_there(directory_fd: int, leaf: str, opened: os.stat_result) -> boo
         with contextlib.suppress(OSError):
             os.rename(leaf, leaf, src_dir_fd=directory_fd, dst_dir_fd=directory_fd)
     now = os.lstat(leaf, dir_fd=directory_fd)
-    relinked = now.st_ctime_ns != opened.st_ctime_ns and now.st_mtime_ns == opened.st_mtime_ns
-    return now.st_ino == opened.st_ino and now.st_dev == opened.st_dev and now.st_nlink == 1 and not relinked
+    if now.st_ctime_ns != opened.st_ctime_ns and now.st_mtime_ns == opened.st_mtime_ns:
+        return False  # Perhaps unlinked and linked again.
+    return now.st_ino == opened.st_ino and now.st_dev == opened.st_dev and now.st_nlink == 1
