@@ -24,6 +24,7 @@ def storages(root):
     plant(root / "session_projcache/sessions/bad.json", {"version": 5, "record": {"rows": {}}})
     plant(root / "session_projcache/sessions/later.json", {"version": 7, "record": []})
     plant(root / "torn.json", "{")
+    (root / "projects").mkdir()
     with closing(sqlite3.connect(root / "all.db")) as live:
         live.executescript("PRAGMA journal_mode = wal;" + HARNESS_DATABASE)
         before = snapshot(root)

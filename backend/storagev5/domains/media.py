@@ -15,7 +15,8 @@ from storagev5.errors import LockTimeout, StoreError
 from storagev5.volumes.protocol import Path, Volume, show, walk
 
 _DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-_SIGNS_OF_A_ROOT = (".claude.json", "history.jsonl", "projects", "shell-snapshots", "statsig", DOMAINS[0])
+_SIGNS_OF_A_ROOT = frozenset([".claude.json", "history.jsonl", "projects", "settings.json", DOMAINS[0]])
+_SIGNS_OF_STORAGES = frozenset(["session_projcache", "session_projcache.json"])
 _COPY_ATTEMPTS = 5
 
 
@@ -35,7 +36,8 @@ class Medium(NamedTuple):
 
 def domains_directory(volume: Volume) -> Path:
     """Anything that is not Claude Code's directory is taken for a deepseek-harness `storages`."""
-    return DOMAINS if any(volume.stat((name,)) for name in _SIGNS_OF_A_ROOT) else ()
+    names = set(volume.names(()))
+    return DOMAINS if names & _SIGNS_OF_A_ROOT and not names & _SIGNS_OF_STORAGES else ()
 
 
 def read_media(volume: Volume, only: str | None = None) -> Iterator[Medium]:

@@ -104,7 +104,8 @@ class Library:
 
     def _nested(self, project: str, session: str) -> Agents:
         found = agents_under(self._volume, (*PROJECTS, project, session, SUBAGENTS))
-        return {_markdown_name(path): (path, stat) for path, stat in found}
+        deepest_first = sorted(found, key=lambda agent: -len(agent[0]))
+        return {_markdown_name(path): (path, stat) for path, stat in deepest_first}
 
     def _beside(self, project: str, reader: Reader) -> dict[str, Agents]:
         """Those that an older client put beside the sessions, by session."""
@@ -141,9 +142,13 @@ class Library:
         def lookup(name: str, reader: Reader) -> Entry | None:
             if not name.endswith(".md") or len(name.encode(errors="replace")) > 250:
                 return None
-            if nested := self._nested(project, session).get(name):
-                return self._file(*nested, None, {})
-            path = (*PROJECTS, project, name.removesuffix(".md") + ".jsonl")
+            transcript = name.removesuffix(".md") + ".jsonl"
+            path: Path = (*PROJECTS, project, session, SUBAGENTS, transcript)
+            if is_agent(transcript) and (found := reader.stat(path)) and found.is_file:
+                return self._file(path, found, None, {})
+            if deeper := self._nested(project, session).get(name):
+                return self._file(*deeper, None, {})
+            path = (*PROJECTS, project, transcript)
             found = reader.stat(path)
             summary = self._summary(path, found)
             if found and summary and not is_main(path, summary) and owner_of(path, summary) == session:
