@@ -76,6 +76,17 @@ def test_host_directories_stop_at_the_fence_and_the_private_directory(open_disk,
     assert "elsewhere" not in disk.scan((str(tmp_path),))
 
 
+def test_a_rename_keeps_no_hard_link_and_displaces_no_directory(disk, root, elsewhere):
+    (root / "a").write_text("new")
+    (root / "directory").mkdir()
+    (root / "shared").hardlink_to(elsewhere / "a")
+    with pytest.raises(errors.IoFailure):
+        disk.rename(A, ("directory",), keep_as=("kept",))
+    disk.rename(A, ("shared",), keep_as=("kept",))
+    assert (sorted(os.listdir(root)), (root / "shared").read_text()) == (["directory", "shared"], "new")
+    assert (root / "directory").is_dir()
+
+
 def test_only_a_dead_writers_staging_file_is_a_leftover(disk, root):
     script = """
         from storagev5.volumes.disk.volume import DiskVolume

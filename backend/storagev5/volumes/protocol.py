@@ -282,7 +282,8 @@ class Volume(Protocol):
     ) -> None:
         """One step, in which `target` is never missing.
 
-        With `keep_as`, the file that was at `target` moves there. `CrossesBoundary` says that this
+        With `keep_as`, the file that was at `target` moves there, if it had no other name.
+        `CrossesBoundary` says that this
         cannot be done without a copy, and that nothing has changed.
         """
 

@@ -1,7 +1,9 @@
 """Renames between directory descriptors, including the one that keeps what it replaces."""
 
+import contextlib
 import errno
 import os
+import stat
 
 from storagev5.volumes.disk.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE, renameat2
 from storagev5.volumes.protocol import Rename
@@ -31,8 +33,24 @@ def move_keeping(source: Name, target: Name, kept: Name) -> None:
             renameat2(*target, *kept, RENAME_EXCHANGE)
         except FileNotFoundError:
             move(kept, target, Rename.REPLACE)
+        else:
+            _keep_only_a_sole_file(target, kept)
     except OSError as error:
         move(kept, source, Rename.REPLACE)
         if error.errno == errno.EINVAL:
             raise OSError(errno.EXDEV, "its filesystem cannot exchange two names") from error
         raise
+
+
+def _keep_only_a_sole_file(target: Name, kept: Name) -> None:
+    """Anything else was swapped in after the caller's check, and fares as under a plain rename."""
+    try:
+        displaced = os.lstat(kept[1], dir_fd=kept[0])
+    except OSError:
+        return
+    if stat.S_ISDIR(displaced.st_mode):
+        renameat2(*kept, *target, RENAME_EXCHANGE)
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if displaced.st_nlink > 1 or not stat.S_ISREG(displaced.st_mode):
+        with contextlib.suppress(OSError):
+            os.unlink(kept[1], dir_fd=kept[0])
