@@ -2,14 +2,13 @@ import json
 
 import pytest
 
-from storagev5 import open_store
 from tests.support.mounts import statefs
+from tests.support.volumes import disk_store  # noqa: F401
 
 
 @pytest.fixture
-def store(root):
-    with open_store(root) as opened:
-        yield opened
+def store(disk_store):  # noqa: F811
+    return disk_store
 
 
 @pytest.fixture

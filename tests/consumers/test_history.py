@@ -18,7 +18,7 @@ def shown(history, **filters):
     return [one["display"] for one in history.entries(**filters)]
 
 
-def test_newest_first_with_the_pending_and_without_duplicates(store, put):
+def test_newest_first_with_the_pending_and_without_duplicates(store, put, caplog):
     stored = [entry("a", 1), b"{torn\n", entry("b", 2), entry("b", 2), entry("c", 2, sessionId="other")]
     put("history.jsonl", b"\xef\xbb\xbf" + lines(stored).replace(b"\n", b"\r\n\r\n").rstrip())
     history = History(store)
@@ -26,6 +26,7 @@ def test_newest_first_with_the_pending_and_without_duplicates(store, put):
         history.add(display, flush=False, **WHERE)
     assert shown(history) == list("edcba")
     assert shown(History(store)) == list("cba")
+    assert "is no JSON object" in caplog.text
     history.flush()
     assert shown(history) == shown(History(store)) == list("edcba")
 

@@ -1,12 +1,14 @@
 """JSON values that several consumers read and change the same way."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from storagev5.errors import Malformed
+from storagev5.errors import Malformed, NotFound
 from storagev5.publish.keeper import Keep
 from storagev5.publish.version_names import Reason
 from storagev5.records import dump_json, parse_json
@@ -44,6 +46,18 @@ def as_object(value: Value) -> Document:
     return parsed
 
 
+def read_objects(store: Store, key: KeyLike, *, backward: bool = False) -> Iterator[Document]:
+    """A stream's records, if it exists. Malformed lines are passed over, with one warning."""
+    warned = False
+    with contextlib.suppress(NotFound):
+        for record in store.records(key, backward=backward):
+            if (entry := object_or_none(record.raw)) is not None:
+                yield entry
+            elif not warned:
+                warn(f"{key}: the line at byte {record.offset} is no JSON object; see `statefs doctor`")
+                warned = True
+
+
 def keep_original(store: Store, key: KeyLike) -> None:
     """Call before dropping anything malformed."""
     store.publisher.keep_copy(store.stat(key).path, Reason.REPAIRED, store.program, keep=Keep.ALWAYS)
@@ -51,7 +65,7 @@ def keep_original(store: Store, key: KeyLike) -> None:
 
 
 def _list_or_none(text: bytes | None) -> list[Any] | None:
-    if not text or not text.removeprefix(b"\xef\xbb\xbf").strip():
+    if not text or not text.removeprefix(BOM_UTF8).strip():
         return []
     try:
         parsed = parse_json(text)

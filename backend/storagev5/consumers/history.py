@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
-from storagev5.consumers.documents import Document, now_ms, object_or_none
+from storagev5.consumers.documents import Document, now_ms, read_objects
 from storagev5.errors import InvalidKey, IoFailure, LockTimeout, NotFound, Unavailable
 from storagev5.records import dump_json
 from storagev5.store import Store
@@ -67,10 +67,10 @@ class History:
     def entries(
         self, *, project: str | None = None, search: str | None = None, pastes: bool = True
     ) -> Iterator[Document]:
-        """Newest first, reading the file page by page from its end. Malformed lines are passed over."""
+        """Newest first, reading the file page by page from its end."""
         seen = set()
         wanted = search and search.casefold()
-        for entry in chain(self._pending[::-1], self._written()):
+        for entry in chain(self._pending[::-1], read_objects(self._store, HISTORY, backward=True)):
             if project is not None and entry.get("project") != project:
                 continue
             if isinstance(timestamp := entry.get("timestamp"), int | float):
@@ -79,12 +79,6 @@ class History:
                 seen.add(identity)
             if not wanted or wanted in str(entry.get("display", "")).casefold():
                 yield _with_pastes(entry, self._filled) if pastes else entry
-
-    def _written(self) -> Iterator[Document]:
-        with contextlib.suppress(NotFound):
-            for record in self._store.records(HISTORY, backward=True):
-                if entry := object_or_none(record.raw):
-                    yield entry
 
     def _filled(self, paste: Document) -> Document:
         """The client deletes old pastes, so one may stay without its content."""

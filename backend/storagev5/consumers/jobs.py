@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from storagev5.consumers.documents import Document, keep_original, object_or_none, read_list, update_list
-from storagev5.errors import AlreadyExists, NotFound, Refused
+from storagev5.consumers.documents import Document, keep_original, read_list, read_objects, update_list
+from storagev5.errors import AlreadyExists, Refused
 from storagev5.keys import JobsRootKey, JobTimelineKey, Scope
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.store import Store
@@ -84,8 +84,4 @@ class Jobs:
         self._store.append(JobTimelineKey(job_id=job_id), event)
 
     def timeline(self, job_id: str, *, backward: bool = False) -> Iterator[Document]:
-        """Malformed lines are passed over."""
-        with contextlib.suppress(NotFound):
-            for record in self._store.records(JobTimelineKey(job_id=job_id), backward=backward):
-                if (event := object_or_none(record.raw)) is not None:
-                    yield event
+        return read_objects(self._store, JobTimelineKey(job_id=job_id), backward=backward)

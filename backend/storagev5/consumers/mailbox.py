@@ -76,7 +76,9 @@ class Mailbox:
 
     def read(self, *, unread_only: bool = True) -> list[Document]:
         """Oldest first, each with its `msg_id`. Reading marks nothing."""
-        messages = filter(_is_message, read_list(self._store, self.key))
+        items = read_list(self._store, self.key)
+        if len(messages := list(filter(_is_message, items))) < len(items):
+            warn(f"{self.key}: holds entries without a sender or text; pruning sets them aside")
         return [
             message | {"msg_id": message_id(message)}
             for message in messages
