@@ -25,7 +25,7 @@ def main(way, mount, log):
     """Until standard input ends. The pauses give every writer its turn at the shared value."""
     with open(log, "ab", buffering=0) as acknowledged:
         for n in itertools.count():
-            if select.select([sys.stdin], [], [], random.uniform(0, 0.02))[0]:
+            if select.select([sys.stdin], [], [], random.uniform(0, 0.1))[0]:
                 return
             line = json.dumps({"mount": mount, "n": n}).encode() + b"\n"
             try:

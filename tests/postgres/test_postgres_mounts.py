@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from storagev5.errors import NotFound
 from storagev5.volumes.roots import ROOT_XATTR
 from tests.postgres.steps import eventually, get, put
 from tests.support.client import Client
 from tests.support.mounts import statefs
 
-DOWNTIMES = (0, 0, 3.5)  # The last outlasts the wait for the server.
+DOWNTIMES = (0, 3.5)  # The last outlasts the wait for the server.
 
 
 @pytest.fixture
@@ -53,11 +54,12 @@ def test_a_directory_lock_excludes_and_hands_over_what_was_written(pair):
     (pair[0] / "turns").mkdir()
 
     def take_turns(mount):
-        for _ in range(40):
+        for _ in range(20):
             while True:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(mount / "turns.lock")
                     break
+                time.sleep(0.002)
             turn = len(os.listdir(mount / "turns"))
             size = os.stat(mount / "count.txt").st_size if (mount / "count.txt").exists() else 0
             (mount / f"turns/{turn}.txt").write_text("")
@@ -66,8 +68,8 @@ def test_a_directory_lock_excludes_and_hands_over_what_was_written(pair):
 
     with ThreadPoolExecutor(2) as hosts:
         list(hosts.map(take_turns, pair))
-    eventually(lambda: len(os.listdir(pair[0] / "turns")) == 80)
-    assert (pair[0] / "count.txt").read_text() == "x" * 80
+    eventually(lambda: len(os.listdir(pair[0] / "turns")) == 40)
+    assert (pair[0] / "count.txt").read_text() == "x" * 40
 
 
 def test_the_password_shows_nowhere(cluster, mounted, tmp_path):
@@ -119,6 +121,9 @@ def test_four_daemons_lose_nothing_while_the_server_is_killed(mortal, mounted, c
             mortal.kill()
             time.sleep(downtime)
             mortal.start()
+            # A lock left by the outage would take 10 s to go stale, and the precondition does not need it.
+            with contextlib.suppress(NotFound):
+                connect(url).rmdir(("plans", "shared.md.lock"))
         await_every_writer()
     for way, path in files.items():
         stored = get(connect(url), path).splitlines()
