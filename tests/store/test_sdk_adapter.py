@@ -1,12 +1,10 @@
-import json
+import sys
 
 import anyio
-import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk.testing import run_session_store_conformance
 
-from storagev5 import errors, open_store
-from storagev5.keys.projects import project_key
+from storagev5 import errors
 from storagev5.sdk import StatefsSessionStore
 from tests.support.client import Client
 
@@ -82,15 +80,33 @@ def test_summaries_follow_what_the_client_appends(sessions, store):
     assert ("first" in before[0]["data"].values(), "second" in after[0]["data"].values()) == (True, True)
 
 
-def test_the_client_resumes_what_the_adapter_wrote(each_client, root, tmp_path, monkeypatch):
-    (first_root := tmp_path / "first").mkdir()
-    first, second = Client(each_client, first_root, tmp_path), Client(each_client, root, tmp_path)
-    session = first.turn("remember-the-walrus").result["session_id"]
-    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(first_root))
+QUERY = """
+import asyncio, sys
+from claude_agent_sdk import ClaudeAgentOptions, query
+from storagev5 import open_store
+from storagev5.sdk import StatefsSessionStore
+
+async def main(client, root, prompt, resume=None):
     with open_store(root) as store:
-        sessions = StatefsSessionStore(store)
-        anyio.run(lambda: sdk.import_session_to_store(session, sessions, directory=str(first.work)))
-        turn = second.turn("again", "--resume", session, cwd=first.work)
-        assert "done remember-the-walrus" in turn.sent
-        loaded = anyio.run(sessions.load, {"project_key": project_key(first.work), "session_id": session})
-    assert "done again" in json.dumps(loaded)
+        options = ClaudeAgentOptions(cli_path=client, session_store=StatefsSessionStore(store), resume=resume)
+        messages = [message async for message in query(prompt=prompt, options=options)]
+    print(messages[-1].session_id)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+def test_the_client_and_the_sdk_resume_each_others_turns(each_client, root, tmp_path):
+    (sdk_root := tmp_path / "sdk").mkdir()
+    under_sdk, alone = Client(each_client, sdk_root, tmp_path), Client(each_client, root, tmp_path)
+
+    def query(name, *resume):
+        command = [sys.executable, "-c", QUERY, each_client, root, f"script:{name}", *resume]
+        turn = under_sdk.run(command, scripts={name: []})
+        assert turn.returncode == 0, turn.stderr
+        return turn
+
+    session = query("first").stdout.strip()
+    assert "done first" in alone.turn("second", "--resume", session, cwd=under_sdk.work).sent
+    assert "done second" in query("third", session).sent
+    assert "done third" in alone.turn("fourth", "--resume", session, cwd=under_sdk.work).sent

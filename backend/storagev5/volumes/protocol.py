@@ -283,8 +283,7 @@ class Volume(Protocol):
         """One step, in which `target` is never missing.
 
         With `keep_as`, the file that was at `target` moves there, if it had no other name.
-        `CrossesBoundary` says that this
-        cannot be done without a copy, and that nothing has changed.
+        `CrossesBoundary` says that this cannot be done without a copy, and that nothing has changed.
         """
 
     def set_attributes(self, path: Path, attributes: Attributes) -> None: ...
