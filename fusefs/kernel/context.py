@@ -30,7 +30,7 @@ class Mount:
         self.layout = Layout(volume)
         self.publisher = Publisher(volume, self.layout)
         self.watcher = volume.watch()
-        self.nodes = Nodes(options.owner)
+        self.nodes = Nodes(options.owner, options.mountpoint)
         self.tree = Tree(volume, Folders(self.watcher), self.nodes, options.view(self.publisher))
         self.events = Events(self.tree, options.mountpoint, unmount_on_death=options.covers_root)
         self.changes = Changes(volume, self.watcher, self.tree, self.events)
@@ -39,6 +39,7 @@ class Mount:
         self.drafts: dict[Path, list[Draft]] = {}
         self.late_publishes: dict[Path, trio.Event] = {}
         """Publishes whose `close` has already returned. Whoever comes for the path waits."""
+        self.is_stopping = False
         self.lock_makers: dict[Path, int] = {}
         """The thread that made each lock directory."""
         self.tree.root.directory.mounted(self._unlisted_bytes)

@@ -81,7 +81,7 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
         with trio.open_signal_receiver(*stop) as signals, _mounted(operations, mount.options):
             ready()
             async with trio.open_nursery() as background:
-                background.start_soon(_stop_on, signals)
+                background.start_soon(_stop_on, signals, mount)
                 for work in (mount.changes.run, mount.tree.invalidations.run, mount.events.run):
                     background.start_soon(_keep_running, work)
                 background.start_soon(_keep_house, mount, operations)
@@ -92,8 +92,9 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
         forbid_waiting(False)
 
 
-async def _stop_on(signals: AsyncIterator[int]) -> None:
+async def _stop_on(signals: AsyncIterator[int], mount: Mount) -> None:
     async for _ in signals:
+        mount.is_stopping = True
         pyfuse3.terminate()
 
 

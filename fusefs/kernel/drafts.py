@@ -14,7 +14,7 @@ from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.processes import Close, Process
 from fusefs.kernel.screening import screened
 from fusefs.kernel.waiting import Turns
-from storagev5.errors import AlreadyExists, StoreError
+from storagev5.errors import AlreadyExists, StoreError, Unavailable
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stage_copy, stamp
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("statefs")
 
 _INLINE_COPY_BYTES = 256 << 10
+_OUTAGE_SECONDS = 3600
 _Key = TypeVar("_Key")
 
 
@@ -227,25 +228,37 @@ class Draft:
         try:
             if earlier is not None:
                 await earlier.wait()
-            await self._publish_or_keep()
+            hindrance = await self._publish_late()
         finally:
             if late[path] is done:
                 del late[path]
             done.set()
+        if hindrance is not None:
+            kept = await self._keep()
+            where = f"; what was written is kept in {show(kept)}" if kept else ""
+            log.info("%s: not published, because %s%s", printable(show(path)), printable(hindrance), where)
 
-    async def _publish_or_keep(self) -> None:
-        cause = "its writer was killed"
+    async def _publish_late(self) -> str | None:
+        """Returns why not, if it was not published."""
         try:
             current = self._mount.volume.stat(self.path) if self.is_killed else None
-            if current is None or (self.is_new and not current.size):
-                return await self.publish()
+            if current is not None and (current.size or not self.is_new):
+                return "its writer was killed"
+            await self.publish()
         except StoreError as error:
-            cause = str(error)
-        kept = None
-        if self.file.stat().size:
-            kept = await trio.to_thread.run_sync(self._keep_unfinished)
-        where = f"; what was written is kept in {show(kept)}" if kept else ""
-        log.info("%s: not published, because %s%s", printable(show(self.path)), printable(cause), where)
+            return str(error)
+        return None
+
+    async def _keep(self) -> Path | None:
+        """These bytes exist nowhere else, so they wait for a volume that is out of reach."""
+        deadline = trio.current_time() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return await trio.to_thread.run_sync(self._keep_unfinished) if self.file.stat().size else None
+            except Unavailable:
+                if self._mount.is_stopping or trio.current_time() > deadline:
+                    raise
+            await trio.sleep(0.5)
 
     def _keep_unfinished(self) -> Path | None:
         assert self._staged is not None

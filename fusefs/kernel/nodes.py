@@ -4,7 +4,9 @@ The kernel keeps one size and one page cache per inode, so an inode stands for o
 It holds a descriptor only while it is open, never while it is merely cached.
 """
 
+import os
 import stat as modes
+import zlib
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
@@ -113,15 +115,17 @@ class GeneratedNode(Node):
 
 
 class Nodes:
-    def __init__(self, owner: tuple[int, int] | None) -> None:
+    def __init__(self, owner: tuple[int, int] | None, mountpoint: str) -> None:
         self._owner = owner
+        # /proc names a descriptor's file by number alone, so two mounts of one store must differ.
+        self._salt = zlib.crc32(os.fsencode(mountpoint))
         self.by_ino: dict[int, Node] = {}
         self.by_path: dict[Path, FileNode] = {}
         """The version now at each path, whichever view shows it."""
 
     def free_number(self, identity: Hashable) -> int:
         """Derived from the identity, so that a file keeps its number when the kernel forgets it."""
-        ino = (hash((identity, "statefs")) & _NUMBER_MASK) + 2
+        ino = (hash((identity, self._salt)) & _NUMBER_MASK) + 2
         while ino in self.by_ino:
             ino += 1
         return ino

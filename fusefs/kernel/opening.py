@@ -107,7 +107,7 @@ class Opener:
         for draft in self._mount.drafts.get(path, ()):
             if way is Way.APPEND and draft.is_held_by(thread):
                 return draft
-            if way is Way.ATOMIC and not draft.is_closed and processes.is_locked(draft.inodes()):
+            if way is not Way.APPEND and not draft.is_closed and processes.is_locked(draft.inodes()):
                 return draft
         return None
 
