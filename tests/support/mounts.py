@@ -46,6 +46,11 @@ def eventually(condition, seconds=10):
     return result
 
 
+def resident_mib(process):
+    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") >> 20
+
+
 def require_fuse():
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("/dev/fuse cannot be used")
