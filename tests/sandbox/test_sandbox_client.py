@@ -44,16 +44,16 @@ def skill(directory, name, text):
     put(directory / "skills" / name / "SKILL.md", f"---\nname: {name}\ndescription: For tests\n---\n{text}\n")
 
 
-def install_plugin(client, host):
-    market = host.root / "plugins/marketplaces/market"
-    plugins = [{"name": "tool", "source": "./tool"}]
+def install_plugin(client, market):
+    """Named as its marketplace's directory is."""
+    plugins = [{"name": market.name, "source": "./tool"}]
     put(
         market / ".claude-plugin/marketplace.json",
-        {"name": "market", "owner": {"name": "x"}, "plugins": plugins},
+        {"name": market.name, "owner": {"name": "x"}, "plugins": plugins},
     )
-    put(market / "tool/.claude-plugin/plugin.json", {"name": "tool", "version": "1.0.0"})
-    skill(market / "tool", "wave", "PLUGIN SKILL TEXT")
-    for arguments in (("marketplace", "add", str(market)), ("install", "tool@market")):
+    put(market / "tool/.claude-plugin/plugin.json", {"name": market.name, "version": "1.0.0"})
+    skill(market / "tool", "wave", f"SKILL OF {market.name}")
+    for arguments in (("marketplace", "add", str(market)), ("install", f"{market.name}@{market.name}")):
         done = client.run([client.binary, "plugin", *arguments])
         assert done.returncode == 0, done.stderr
 
@@ -67,23 +67,25 @@ def prompt_id(host, name):
 def test_a_session_goes_from_the_host_into_a_container_and_back(client, host):
     note, inside = put(host.project / "note.txt", "one\n"), in_sandbox(client, host)
     skill(host.root, "greet", "HOST SKILL TEXT")
-    install_plugin(client, host)
+    install_plugin(client, host.root / "plugins/marketplaces/cloned")
+    install_plugin(client, host.other / "local-tools")
     assert client.turn("host", "--session-id", SESSION, calls=edit(str(note), "one", "two")).result
     before = host.beyond_reach()
 
-    calls = [tool("Skill", skill="greet"), tool("Skill", skill="tool:wave"), tool("Bash", command="id -u")]
+    calls = [tool("Skill", skill="greet"), tool("Bash", command="id -u")]
+    calls += [tool("Skill", skill="cloned:wave"), tool("Skill", skill="local-tools:wave")]
     calls += edit("/workspace/note.txt", "two", "three")
     turn = client.turn("inside", "--continue", "--allowedTools", "Bash,Skill", calls=calls, prefix=inside)
     assert turn.result["session_id"] == SESSION
     assert '"is_error": true' not in turn.sent
-    for text in ("done host", "HOST SKILL TEXT", "PLUGIN SKILL TEXT", '"1234"'):
+    for text in ("done host", "HOST SKILL TEXT", "SKILL OF cloned", "SKILL OF local-tools", '"1234"'):
         assert text in turn.sent
     assert note.read_text() == "three\n"
     assert host.beyond_reach() == before
 
     back = client.turn("back", "--continue")
     assert back.result["session_id"] == SESSION
-    for text in ("done host", "PLUGIN SKILL TEXT", "done inside"):
+    for text in ("done host", "SKILL OF cloned", "done inside"):
         assert text in back.sent
 
     rewind = [client.binary, "-p", *RESUME, "--rewind-files"]

@@ -2,13 +2,19 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from fusefs.views.sandbox import marketplaces
 from fusefs.views.sandbox.spec import SandboxSpec
 from storagev5.errors import Malformed
 from storagev5.publish.files import read_if_present
 from storagev5.records import dump_json, parse_json
 from storagev5.volumes.protocol import Path, Volume, show
+
+_INSTALLED: Path = ("plugins", "installed_plugins.json")
+_KNOWN: Path = ("plugins", "known_marketplaces.json")
+_DECLARED = "extraKnownMarketplaces"
 
 SECRET_FIELDS = frozenset(
     """env headers mcpServers pluginConfigs apiKeyHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh
@@ -52,12 +58,41 @@ class Configuration:
         with self._volume.open(path) as file:
             text = file.read_all()
         original = read_object(path, text)
-        shown = self._clean(self._without_other_projects(original) if len(path) > 1 else original, "")
+        if path == _INSTALLED:
+            shown = self._without_other_projects(original)
+        elif path == _KNOWN:
+            shown = self._with_stand_ins(original)
+        else:
+            declared = original.get(_DECLARED)
+            shown = original | (
+                {_DECLARED: self._with_stand_ins(declared)} if isinstance(declared, dict) else {}
+            )
+        shown = self._clean(shown, "")
         return text if shown == original else dump_json(shown, indent=True) + b"\n"
 
+    def _read(self, path: Path) -> dict[str, Any]:
+        return read_object(path, read_if_present(self._volume, path) or b"")
+
+    def _out_of_reach(self) -> dict[str, str]:
+        return marketplaces.out_of_reach(self._read(_KNOWN), lambda path: bool(self._host_path.match(path)))
+
+    def _with_stand_ins(self, entries: dict[str, Any]) -> dict[str, Any]:
+        shown = dict(entries)
+        for name in self._out_of_reach().keys() & marketplaces.objects_in(entries):
+            location = f"{self._spec.config_dir}/plugins/cache/{name}"
+            shown[name] = entries[name] | {"source": {"source": "directory", "path": location}}
+            if "installLocation" in entries[name]:
+                shown[name]["installLocation"] = location
+        return shown
+
+    def stand_in_manifests(self) -> Iterator[tuple[Path, bytes]]:
+        installed = marketplaces.objects_in(self._without_other_projects(self._read(_INSTALLED)))
+        for name, directory in self._out_of_reach().items():
+            manifest = marketplaces.stand_in(self._volume, name, directory, installed.get("plugins", {}))
+            yield ("plugins", "cache", name, *marketplaces.MANIFEST), dump_json(manifest, indent=True)
+
     def left_out_of_settings(self) -> list[str]:
-        path = ("settings.json",)
-        settings = read_object(path, read_if_present(self._volume, path) or b"")
+        settings = self._read(("settings.json",))
         return sorted(settings.keys() - self._clean(settings, "").keys())
 
     def first_global_config(self, host: dict[str, Any]) -> bytes:

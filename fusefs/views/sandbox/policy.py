@@ -52,6 +52,7 @@ POLICY = (
     Rule("{CLAUDE.md,keybindings.json}", Treatment.READ_ONLY, "instructions and keybindings"),
     Rule(f"{_AUTHORED}/**", Treatment.READ_ONLY, "what you wrote for the client"),
     Rule("plugins/cache/*/*/*/{.in_use,.orphaned_at}", Treatment.PRIVATE, "plugin leases"),
+    Rule("plugins/cache/*/.claude-plugin", Treatment.PRIVATE, "stand-ins for local marketplaces"),
     Rule("plugins/{cache,marketplaces}/**", Treatment.READ_ONLY, "installed plugins"),
     Rule(".credentials.json", Treatment.SHARED, "the login", needs_credentials=True),
     Rule("{.credentials.json,.oauth_refresh,.storage-write}.lock", Treatment.LOCK, "its locks", True),

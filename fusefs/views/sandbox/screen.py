@@ -10,6 +10,7 @@ prefix: JSON ignores them, and every offset stays the same.
 import hashlib
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,7 @@ from storagev5.volumes.protocol import COPY_BYTES, OpenFile, Path, Volume
 
 MASK_BASE = "/proc/sandbox-"
 """Not even root can create a file under /proc."""
+_BASE = MASK_BASE.encode()
 
 # The host's model reads these as text. A record of another type passes only if it cannot name a file.
 _TEXT_TYPES = frozenset(
@@ -55,6 +57,7 @@ class RecordScreen:
         self._mask = f"{MASK_BASE}{tag}:"
         self._homes = tuple(home.rstrip("/") + "/" for home in homes)
         self._is_foreign = is_foreign
+        self._decoder = json.JSONDecoder(object_pairs_hook=self._screen_object)
         self._stored = f'"{self._mask}'.encode()
         self._shown = b'"'.rjust(len(self._stored))
         # After a backslash the quote is part of a text that mentions a masked path.
@@ -102,40 +105,35 @@ class RecordScreen:
             return dump_json({"type": f"{self._mask}unparsed", "text": text.decode(errors="replace")})
 
     def _admit_record(self, text: bytes) -> bytes:
-        body = text.strip()
-        # Some readers split lines at a bare CR, and would find a nested object on a line of its own.
-        changed = b"\r" in body or b"\n" in body
-
-        def screen_object(pairs: Pairs) -> dict[str, Any]:
-            nonlocal changed
-            fields = dict(pairs)
-            changed |= len(fields) < len(pairs)
-            if any(map(_is_watched, fields)):
-                screened = dict(self._screen_field(field, value) for field, value in fields.items())
-                changed |= screened != fields
-                return screened
-            return fields
-
-        record = json.loads(body.decode("utf-8-sig"), object_pairs_hook=screen_object)
-        if not isinstance(record, dict):
-            raise ValueError("no JSON object")
-        changed |= self._screen_type(record, _TEXT_TYPES)
+        body = text.strip().removeprefix(BOM_UTF8)
+        decoded = body.decode()
+        record, end = self._decoder.raw_decode(decoded)
+        if not isinstance(record, dict) or end < len(decoded):
+            raise ValueError("not one JSON object")
+        self._screen_type(record, _TEXT_TYPES)
         if isinstance(attachment := record.get("attachment"), dict):
-            changed |= self._screen_type(attachment, None)
-        return dump_json(record) if changed else text
+            self._screen_type(attachment, None)
+        screened = dump_json(record)
+        return text if screened == body or _says_the_same(body, screened) else screened
 
-    def _screen_type(self, record: dict[str, Any], known: frozenset[str] | None) -> bool:
+    def _screen_object(self, pairs: Pairs) -> dict[str, Any]:
+        for field, _ in pairs:
+            if _is_watched(field):
+                return dict(self._screen_field(*pair) if _is_watched(pair[0]) else pair for pair in pairs)
+        return dict(pairs)
+
+    def _screen_type(self, record: dict[str, Any], known: frozenset[str] | None) -> None:
         kind = record.get("type")
-        if kind is None or (isinstance(kind, str) and kind.startswith(MASK_BASE)):
-            return False
-        obeyed = not isinstance(kind, str) or _OBEYED_TYPE.fullmatch(kind)
-        if not obeyed and (known is None or kind in known or b"/" not in dump_json(record)):
-            return False
-        record["type"] = f"{self._mask}{kind}"
-        return True
+        if isinstance(kind, str):
+            if (known is not None and kind in known) or kind.startswith(MASK_BASE):
+                return
+            if not _OBEYED_TYPE.fullmatch(kind) and (known is None or b"/" not in dump_json(record)):
+                return
+        if kind is not None:
+            record["type"] = f"{self._mask}{kind}"
 
     def _screen_field(self, field: str, value: Any) -> tuple[str, Any]:
-        if not _is_watched(field) or (field == "permissionMode" and value in ("default", "plan")):
+        if field == "permissionMode" and value in ("default", "plan"):
             return field, value
         if field in _OBEYED_FIELDS or (field in _NAME_FIELDS and not self._is_own_name(field, value)):
             return self._mask + field, value
@@ -155,6 +153,13 @@ class RecordScreen:
         if not isinstance(path, str) or not path:
             return path
         return _CLIMB.sub("(up)", path if path.startswith(MASK_BASE) else self._mask + path)
+
+
+def _says_the_same(written: bytes, screened: bytes) -> bool:
+    """To every reader: some take the first of two equal fields, and some end a line at a bare CR."""
+    if b"\r" in written or b"\n" in written or written.count(_BASE) != screened.count(_BASE):
+        return False
+    return bool(json.loads(written, object_pairs_hook=tuple) == json.loads(screened, object_pairs_hook=tuple))
 
 
 def _digest(text: bytes) -> bytes:

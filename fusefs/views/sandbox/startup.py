@@ -11,7 +11,7 @@ from fusefs.views.sandbox.sandbox import Sandbox
 from fusefs.views.sandbox.spec import SandboxSpec
 from fusefs.views.sandbox.view import root_directory
 from fusefs.views.tree import Directory, Reader
-from storagev5.errors import Malformed, Refused, SymlinkRefused
+from storagev5.errors import IoFailure, Malformed, Refused, SymlinkRefused
 from storagev5.keys.anchors import GLOBAL_CONFIG_NAME
 from storagev5.keys.projects import AmbiguousProject, encode_project
 from storagev5.keys.rules import quote
@@ -34,6 +34,11 @@ def sandbox_view(spec: SandboxSpec, publisher: Publisher) -> Callable[[Reader], 
         write_private(volume, (*spec.home, "sandbox.json"), dump_json(description, indent=True) + b"\n")
     if volume.stat(config) is None:
         write_private(volume, config, sandbox.configuration.first_global_config(_host_config(publisher)))
+    for path, manifest in sandbox.configuration.stand_in_manifests():
+        # Its directories are the container's to break, which must not keep the sandbox from starting.
+        with contextlib.suppress(IoFailure):
+            make_directories(volume, (*spec.private_root, *path[:-1]))
+            write_private(volume, (*spec.private_root, *path), manifest, durable=False)
     sandbox.ledger.strike_missing()
     return partial(root_directory, sandbox)
 
