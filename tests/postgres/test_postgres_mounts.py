@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from storagev5.errors import NotFound
+from storagev5.volumes.postgres.pool import RECONNECT_SECONDS
 from storagev5.volumes.roots import ROOT_XATTR
 from tests.postgres.steps import eventually, get, put
 from tests.support.client import Client
 from tests.support.mounts import statefs
 
-DOWNTIMES = (0, 3.5)  # The last outlasts the wait for the server.
+DOWNTIMES = (0, RECONNECT_SECONDS + 0.5)
 
 
 @pytest.fixture
@@ -99,6 +100,25 @@ def test_a_mount_fails_with_eio_recovers_and_can_be_left_while_the_server_is_dow
     mortal.kill()
     assert statefs("unmount", mount).returncode == 0
     assert mount.process.wait(30) == 0
+
+
+def test_a_publish_after_the_last_close_outlasts_an_outage(mortal, mounted):
+    url = mortal.new_root()
+    mount = mounted(url)
+    mount.expect_warning("server")
+    (mount / "plan/a.md").write_text("old")
+    # The opener has gone when its child lets go of the file, so that close cannot be told to be the last.
+    script = 'exec 4<&0 3>"$1"; printf unsaved >&3; read -r <&4 &'
+    with subprocess.Popen(
+        ["bash", "-c", script, "bash", mount / "plan/a.md"], stdin=subprocess.PIPE
+    ) as opener:
+        opener.wait()
+        mortal.kill()
+    time.sleep(RECONNECT_SECONDS + 0.5)
+    mortal.start()
+    named = "SELECT data FROM chunks JOIN nodes ON id = node WHERE parent IS NOT NULL"
+    eventually(lambda: (b"unsaved",) in mortal.sql(named, url))
+    assert eventually((mount / "plan/a.md").read_text) == "old"
 
 
 def test_four_daemons_lose_nothing_while_the_server_is_killed(mortal, mounted, connect, tmp_path):
