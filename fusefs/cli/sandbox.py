@@ -64,6 +64,11 @@ def sandbox(
         except supervise.CannotRun as error:
             print_error(error)
             status = error.status
+        finally:
+            log = supervise.refusal_log(mountpoint)
+    if log is not None:
+        # The client says nothing when it cannot store its transcript.
+        print_error(f"the sandbox refused something; see {log}")
     if status == _ENGINE_FAILED and not options.allow_other:
         print_error(
             "an engine that runs as root cannot enter the view; add user_allow_other to /etc/fuse.conf"

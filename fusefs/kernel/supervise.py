@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 
 from fusefs.kernel.launch import mount_in_background
 from fusefs.kernel.options import MountOptions
+from fusefs.kernel.reports import log_path
 from fusefs.kernel.unmount import unmount
-from storagev5.errors import StoreError
+from storagev5.errors import NotFound, StoreError, Unavailable
 
 PLACEHOLDER = "{}"
 _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
-_PASSED_ON = _FROM_TERMINAL | {signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PASSED_ON = _FROM_TERMINAL | _ENDING | {signal.SIGUSR1, signal.SIGUSR2}
 _SI_KERNEL = 0x80
 
 
@@ -68,11 +70,14 @@ def _may_allow_other() -> bool:
 
 def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
     """The command's exit status, or 128 and the number of the signal that ended it."""
-    mount_in_background(options)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    # They stay blocked: a second Ctrl-C must not come between the command's end and the unmount.
+    # They stay blocked, so that none comes between the mount and the command, or the command and the unmount.
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON | {signal.SIGCHLD})
+    os.register_at_fork(after_in_child=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, unblocked))
+    mount_in_background(options)
     try:
+        if early := signal.sigpending() & _ENDING:
+            return 128 + min(early)
         arguments = [argument.replace(PLACEHOLDER, options.mountpoint) for argument in command]
         environment = os.environ | {"STATEFS_MOUNT": options.mountpoint}
         try:
@@ -84,7 +89,8 @@ def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
             raise CannotRun(arguments[0], error) from None
         return _wait(child)
     finally:
-        _take_down(options.mountpoint)
+        with contextlib.suppress(NotFound):
+            _take_down(options.mountpoint)
 
 
 def _wait(child: int) -> int:
@@ -103,6 +109,16 @@ def _wait(child: int) -> int:
 def _take_down(mountpoint: str) -> None:
     try:
         unmount(mountpoint, lazy=False)
-    except StoreError:
+    except Unavailable:
         # Something that the command left running still has a file open, and may finish with it.
         unmount(mountpoint, lazy=True)
+
+
+def refusal_log(mountpoint: str) -> str | None:
+    """The finished mount's log, if it has anything to say. Otherwise it goes: each run has its own."""
+    path = log_path(mountpoint)
+    with contextlib.suppress(OSError):
+        if os.path.getsize(path):
+            return path
+        os.remove(path)
+    return None

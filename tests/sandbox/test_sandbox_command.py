@@ -36,6 +36,15 @@ def test_the_command_gets_the_view_its_input_and_its_status(sandbox, host):
     assert_gone(done.stdout.partition(":")[0])
 
 
+def test_a_refusal_is_pointed_out_and_an_empty_log_is_removed(sandbox, tmp_path):
+    env = os.environ | {"XDG_STATE_HOME": str(tmp_path / "state")}
+    assert sandbox("--", "true", env=env).stderr == ""
+    done = sandbox("--quota", "1K", "--", "sh", "-c", 'touch "$STATEFS_MOUNT/x" 2> /dev/null', env=env)
+    (log,) = (tmp_path / "state/statefs").iterdir()
+    assert str(log) in refusal(done)
+    assert "--quota" in log.read_text()
+
+
 def test_the_config_dir_is_taken_from_the_command(sandbox, host):
     host.fill()
     script = 'cat "$STATEFS_MOUNT/plugins/known_marketplaces.json"'

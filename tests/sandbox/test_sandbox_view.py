@@ -130,6 +130,15 @@ def test_settings_as_people_save_them(sandboxed, host):
     assert json.loads((sandboxed() / "settings.json").read_bytes()) == {"model": "m"}
 
 
+def test_settings_that_break_later_keep_their_deny_rules(view, host):
+    good, settings = (view / "settings.json").read_bytes(), host.root / "settings.json"
+    put(settings, f'{{"env": {{"TOKEN": "{MARKER}"')
+    assert (view / "settings.json").read_bytes() == good
+    (host.root / "link").symlink_to(host.root / ".api_key")
+    (host.root / "link").rename(settings)
+    assert (view / "settings.json").read_bytes() == good
+
+
 def test_the_global_config_starts_from_harmless_fields(view):
     assert json.loads((view / ".claude.json").read_bytes()) == {
         "theme": "dark",

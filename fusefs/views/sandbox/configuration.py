@@ -1,5 +1,6 @@
 """The host's settings, plugin registries and global config, as a sandbox is to have them."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -7,9 +8,10 @@ from typing import Any
 
 from fusefs.views.sandbox import marketplaces
 from fusefs.views.sandbox.spec import SandboxSpec
-from storagev5.errors import Malformed
+from storagev5.errors import HardeningError, Malformed, StoreError
 from storagev5.publish.files import read_if_present
 from storagev5.records import dump_json, parse_json
+from storagev5.text import printable
 from storagev5.volumes.protocol import Path, Volume, show
 
 _INSTALLED: Path = ("plugins", "installed_plugins.json")
@@ -43,6 +45,7 @@ class Configuration:
     def __init__(self, volume: Volume, spec: SandboxSpec) -> None:
         self._volume = volume
         self._spec = spec
+        self._last_good: dict[Path, bytes] = {}
         self._moves = {spec.project: spec.shown_as, volume.name: spec.config_dir}
         self._moves.pop("/", None)
         usual = os.path.expanduser("~/.claude")
@@ -54,7 +57,19 @@ class Configuration:
         self._root_in_shell = re.compile(r"(?:~|\$HOME|\$\{HOME\})/\.claude(?=/)") if is_usual else None
 
     def translated(self, path: Path) -> bytes:
-        """Settings or a plugin registry. A file that needs no change keeps its bytes."""
+        """Settings or a plugin registry. One that breaks later stays as it was, deny rules and all."""
+        try:
+            self._last_good[path] = self._translate(path)
+        except (Malformed, HardeningError) as error:
+            if path not in self._last_good:
+                raise
+            logging.getLogger("statefs").info(
+                "%s; the sandbox keeps the last good one", printable(str(error))
+            )
+        return self._last_good[path]
+
+    def _translate(self, path: Path) -> bytes:
+        """A file that needs no change keeps its bytes."""
         with self._volume.open(path) as file:
             text = file.read_all()
         original = read_object(path, text)
@@ -74,7 +89,11 @@ class Configuration:
         return read_object(path, read_if_present(self._volume, path) or b"")
 
     def _out_of_reach(self) -> dict[str, str]:
-        return marketplaces.out_of_reach(self._read(_KNOWN), lambda path: bool(self._host_path.match(path)))
+        try:
+            known = self._read(_KNOWN)
+        except StoreError:
+            return {}
+        return marketplaces.out_of_reach(known, lambda path: bool(self._host_path.match(path)))
 
     def _with_stand_ins(self, entries: dict[str, Any]) -> dict[str, Any]:
         shown = dict(entries)

@@ -140,7 +140,7 @@ class MixedDirectory(Directory):
             return None
         if found.is_directory:
             return MixedDirectory(sandbox, f"{self._shown}{name}/", path, rule, found)
-        if treatment is Treatment.TRANSLATED and found.is_file:
+        if treatment is Treatment.TRANSLATED:
             return Generated(found, partial(sandbox.configuration.translated, path))
         return guarded_entry(name, path, found, sandbox.access(rule))
 
@@ -210,6 +210,8 @@ class MixedDirectory(Directory):
             return Place((*self._twin, name), sandbox.writable, make_parents=True)
         if treatment is Treatment.PRIVATE:
             return Place((*self._twin, name), sandbox.writable, _PRIVATE_REGION, make_parents=True)
-        # Only where every name below is treated alike can a directory move with all that it holds.
+        # A directory moves whole only where every name below is treated alike. And not deeper, where
+        # its files could pass the depth limit, lose their keys, and be deleted past undo.
         alike = treatment is Treatment.SHARED and rule == self._rule
-        return Place(self._host_path(name), sandbox.access(rule), rule if alike else None, make_parents=True)
+        region = (rule, len(self._host)) if alike else None
+        return Place(self._host_path(name), sandbox.access(rule), region, make_parents=True)
