@@ -64,6 +64,10 @@ class NotRegularFile(HardeningError):
     code = "not-regular-file"
 
 
+class IsDirectory(NotRegularFile):
+    """The leaf is a directory."""
+
+
 class SharedInode(HardeningError):
     """The file has a second hard link, so its bytes may belong to another file."""
 
@@ -156,6 +160,12 @@ class NotDurable(IoFailure):
     """The new value is in place, but syncing it failed: a power cut may bring back the old one."""
 
     code = "not-durable"
+
+
+class PartlyWritten(IoFailure):
+    """An append or a write in place failed midway, and undoing it failed too."""
+
+    code = "partly-written"
 
 
 _BY_ERRNO: dict[int, type[StoreError]] = {

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from storagev5.keys.classify import ROOT_SECRETS
 from storagev5.publish.keeper import Keep
 from storagev5.publish.version_names import VERSIONS, NewerFormat, Reason, read_name, stored_path
 from storagev5.undo import Retention
-from storagev5.volumes.protocol import Stat
+from storagev5.volumes.protocol import Stat, new_aside_name
 from tests.support.publishing import at, kept, plant, private_bytes, put
 
 KEPT = ["settings.json", "CLAUDE.md", "plans/a.md", "projects/p/s.jsonl", "projects/p/s/tool-results/t.txt"]
@@ -73,12 +74,35 @@ def test_secrets_are_never_kept(publisher, root, path):
     assert b"TOKEN" not in private_bytes(root)
 
 
-@pytest.mark.parametrize("directory", ["", "ide", "channels/c", "daemon", "daemon/auth", "sessions"])
-def test_a_leftover_that_may_be_a_secret_is_not_kept(publisher, root, directory):
-    leftover = plant(root / directory, ".0123456789abcdef.aside", b"TOKEN")
-    publisher.clear_leftovers(at(directory) if directory else ())
+def clear_leftover_of(publisher, root, path, data):
+    leftover = plant((root / path).parent, new_aside_name(at(path)), data)
+    publisher.clear_leftovers(at(path)[:-1])
     assert not leftover.exists()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *ROOT_SECRETS,
+        *("hfi-auth.json", "antproto.json", "ide/7.lock", "channels/c/.env", "skills/s/.env"),
+        *("daemon/control.key", "daemon/auth/token.json", "sessions/7.abc.key"),
+    ],
+)
+def test_a_leftover_of_a_secret_is_not_kept(publisher, root, path):
+    clear_leftover_of(publisher, root, path, b"TOKEN")
     assert b"TOKEN" not in private_bytes(root)
+
+
+@pytest.mark.parametrize("path", ["CLAUDE.md", "settings.json", ".claude.json", "mine.md", "sessions/7.json"])
+def test_any_other_leftover_is_kept_under_the_name_it_was_for(publisher, root, path):
+    plant(root, path)
+    clear_leftover_of(publisher, root, path, b"half")
+    assert kept(publisher) == [(path, "unfinished", b"half")]
+
+
+def test_a_leftover_of_a_new_file_in_the_root_is_kept(publisher, root):
+    clear_leftover_of(publisher, root, "new.md", b"half")
+    assert [data for _, _, data in kept(publisher)] == [b"half"]
 
 
 def test_a_secret_stays_one_under_another_name(open_publisher, root):

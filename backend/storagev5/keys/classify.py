@@ -13,10 +13,15 @@ _DOCUMENT_SUFFIXES = frozenset(
     """bash cfg cjs conf css csv env fish htm html ini js json json5 jsonc jsonl jsx markdown md mdc mdx mjs
     pl ps1 py rb rst sh sql svg toml ts tsv tsx txt xml yaml yml zsh""".split()  # noqa: SIM905
 )
-_LOOSE_SECRETS = (
-    r"\.credentials\.json|ide/[^/]+\.lock|channels/[^/]+/\.env"
-    r"|\.oauth_token|\.api_key|\.session_ingress_token|\.device-keys\.json"
+ROOT_SECRETS = (
+    ".credentials.json",
+    ".oauth_token",
+    ".api_key",
+    ".session_ingress_token",
+    ".device-keys.json",
 )
+"""Those that are no keys."""
+_LOOSE_SECRETS = "|".join([*map(re.escape, ROOT_SECRETS), r"ide/[^/]+\.lock", r"channels/[^/]+/\.env"])
 
 
 def is_document(name: str) -> bool:

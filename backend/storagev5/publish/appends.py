@@ -2,7 +2,7 @@
 
 import contextlib
 
-from storagev5.errors import NotFound, TooLarge
+from storagev5.errors import IoFailure, NotFound, TooLarge
 from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
@@ -43,8 +43,12 @@ class Appender:
 
     def _add(self, data: bytes, current: Stat) -> Stat:
         torn = self._json_lines and current.size and self.file.read(current.size - 1, 1) != b"\n"
-        self.file.append(b"\n" + data if torn and is_json_object(data.partition(b"\n")[0]) else data)
-        return self.file.stat()
+        data = b"\n" + data if torn and is_json_object(data.partition(b"\n")[0]) else data
+        self.file.append(data)
+        try:
+            return self.file.stat()
+        except IoFailure:  # An error would make the caller append it again.
+            return current._replace(size=current.size + len(data))
 
     def close(self) -> None:
         self.file.close()

@@ -2,7 +2,7 @@
 
 import time
 
-from storagev5.errors import AlreadyExists, Malformed, StoreError
+from storagev5.errors import AlreadyExists, HardeningError, Malformed, NotFound
 from storagev5.publish.files import make_directories, stage_copy
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, Volume, show
@@ -15,7 +15,7 @@ def guard_config(volume: Volume, path: Path, offered: OpenFile) -> None:
         with volume.open(path, allow_shared=True) as current:
             if not is_json_object(current.read_all()):
                 return
-    except StoreError:
+    except (NotFound, HardeningError):
         return
     copy = set_aside_corrupted(volume, offered)
     raise Malformed(
@@ -33,6 +33,7 @@ def set_aside_corrupted(volume: Volume, text: OpenFile) -> Path:
             path = ("backups", f".claude.json.corrupted.{milliseconds}")
             try:
                 staged.publish(path, Rename.NO_REPLACE)
+                volume.sync_directory(path[:-1])
                 return path
             except AlreadyExists:
                 milliseconds += 1

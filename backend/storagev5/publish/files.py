@@ -4,8 +4,17 @@ import contextlib
 import operator
 import time
 
-from storagev5.errors import AlreadyExists, NotFound
-from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat, Volume
+from storagev5.errors import AlreadyExists, IoFailure, NotFound
+from storagev5.volumes.protocol import (
+    Attributes,
+    OpenFile,
+    Path,
+    Rename,
+    StagedFile,
+    Stat,
+    Volume,
+    not_durable,
+)
 
 
 def make_directories(volume: Volume, directory: Path) -> list[Path]:
@@ -18,6 +27,15 @@ def make_directories(volume: Volume, directory: Path) -> list[Path]:
     with contextlib.suppress(AlreadyExists):
         volume.mkdir(directory)
     return [*made, directory]
+
+
+def sync_name(volume: Volume, path: Path) -> None:
+    """Make it last that `path` has come or gone."""
+    try:
+        with contextlib.suppress(NotFound):
+            volume.sync_directory(volume.resolve(path)[:-1])
+    except IoFailure as error:
+        raise not_durable(path, error) from error
 
 
 def copy_bytes(source: OpenFile, target: OpenFile, end: int | None = None) -> None:
@@ -80,4 +98,4 @@ def write_private(volume: Volume, path: Path, data: bytes, *, durable: bool = Tr
             staged.sync()
         staged.publish(path)
     if durable:
-        volume.sync_directory(path[:-1])
+        sync_name(volume, path)

@@ -8,7 +8,14 @@ from typing import NamedTuple
 from storagev5.errors import IoFailure, StoreError
 from storagev5.keys.layout import SANDBOXES, Layout
 from storagev5.publish.files import store_copy
-from storagev5.publish.origins import Origins, fingerprint, has_secret_name, matters_to_undo, may_hold_secrets
+from storagev5.publish.origins import (
+    KNOWN_NAMES,
+    Origins,
+    fingerprint,
+    has_secret_name,
+    matters_to_undo,
+    may_hold_secrets,
+)
 from storagev5.publish.version_names import Reason, swapping_path
 from storagev5.publish.versions import Versions
 from storagev5.volumes.protocol import (
@@ -21,6 +28,7 @@ from storagev5.volumes.protocol import (
     Stat,
     Volume,
     is_outside,
+    is_staged_for,
     walk,
 )
 from storagev5.volumes.waiting import WouldWait, about_to_wait
@@ -100,6 +108,8 @@ class Keeper:
         about_to_wait()
         with self._volume.open(path, allow_shared=True) as file:
             store_copy(self._volume, file, slot.stored, Rename.NO_REPLACE, _PRIVATE_MODE)
+        # Else a power cut could find the change made, and the copy still without its name.
+        self._volume.sync_directory(slot.stored[:-1])
 
     def settle(self, slot: Slot) -> None:
         """After an exchange. If this fails, the name that the version has still identifies it."""
@@ -136,16 +146,25 @@ class Keeper:
                 staged.publish(stored, Rename.NO_REPLACE)
         else:
             store_copy(self._volume, written, stored, Rename.NO_REPLACE, _PRIVATE_MODE)
+        self._volume.sync_directory(stored[:-1])
         self._versions.filled(size)
         return stored
 
+    def staged_for(self, leftover: Path) -> Path:
+        """The path that a staging file was to take, if that exists or has a known name. Else its own."""
+        directory = leftover[:-1]
+        names = {*self._volume.names(directory), *KNOWN_NAMES}
+        # That of a followed link lies beside the link's target.
+        paths = [(*home, name) for home in (directory, (), self._volume.config_home) for name in names]
+        return next((path for path in paths if is_staged_for(leftover[-1], path)), leftover)
+
     def _is_free_of_secrets(self, directory: Path) -> bool:
-        """Nobody knows which file a staging name was for, so its directory has to tell."""
+        """For a staging file that matches no name. Every secret in the root itself has a known one."""
         if is_outside(directory):
             return directory[1:2] == (".claude",)
         if directory[:1] == PRIVATE:
             return False
-        return not may_hold_secrets(self._layout, directory)
+        return not directory or not may_hold_secrets(self._layout, directory)
 
     def before_file_rename(self, source: Path, moved: Stat, target: Path) -> None:
         if self._layout.traits(source).secret and not self._layout.traits(target).secret:

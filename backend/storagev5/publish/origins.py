@@ -5,6 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
+from storagev5.keys.classify import ROOT_SECRETS
 from storagev5.keys.layout import Layout
 from storagev5.keys.parsing import SHAPES_BY_TOP
 from storagev5.publish.files import lasting_id, read_if_present, write_private
@@ -13,6 +14,7 @@ from storagev5.volumes.protocol import PRIVATE, Path, Stat, Volume, is_outside
 ORIGINS: Path = (*PRIVATE, "origins.json")
 _REMEMBERED = 1024
 _SECRET_SAMPLES = (".credentials.json", "1.lock", ".env", "control.key", "a.key")
+KNOWN_NAMES = (*SHAPES_BY_TOP, *ROOT_SECRETS, *_SECRET_SAMPLES, ".claude.json")
 _KEY_FILES = re.compile(r"\.env|control\.key|[0-9]+\.[0-9a-f]{64}\.key")
 
 

@@ -7,9 +7,7 @@ import logging
 from storagev5.errors import (
     CrossesBoundary,
     IoFailure,
-    NotDurable,
     NotFound,
-    PublishFailed,
     SharedInode,
     TooLarge,
 )
@@ -20,12 +18,23 @@ from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.appends import Appender
 from storagev5.publish.checkpoints import RefusedLinks
 from storagev5.publish.config_guard import guard_config
-from storagev5.publish.files import stage_copy, store_copy
+from storagev5.publish.files import stage_copy, store_copy, sync_name
 from storagev5.publish.keeper import Keep, Keeper, Slot, is_disk_full
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
 from storagev5.publish.versions import Reason, Versions
 from storagev5.text import printable
-from storagev5.volumes.protocol import OpenFile, Path, Rename, StagedFile, Stat, Volume, check_sole, show
+from storagev5.volumes.protocol import (
+    OpenFile,
+    Path,
+    Rename,
+    StagedFile,
+    Stat,
+    Volume,
+    check_sole,
+    not_durable,
+    publish_failed,
+    show,
+)
 from storagev5.volumes.waiting import about_to_wait
 
 _log = logging.getLogger(__name__)
@@ -77,8 +86,8 @@ class Publisher:
                 published = (self.volume.stat(path) if copied else None) or staged.stat()
         except IoFailure as error:
             if replaced:
-                raise _not_durable(path, error) from error
-            raise PublishFailed(f"{error}; the old value stands", error.errno) from error
+                raise not_durable(path, error) from error
+            raise publish_failed(error) from error
         self._finish(path, slot)
         return published
 
@@ -108,10 +117,7 @@ class Publisher:
 
     def _finish(self, path: Path, slot: Slot | None) -> None:
         try:
-            with contextlib.suppress(NotFound):
-                self.volume.sync_directory(self.volume.resolve(path)[:-1])
-        except IoFailure as error:
-            raise _not_durable(path, error) from error
+            sync_name(self.volume, path)
         finally:
             self._keeper.filled(slot)
 
@@ -290,12 +296,8 @@ class Publisher:
                 try:
                     with self.volume.open(path, allow_shared=True) as leftover:
                         if leftover.opened.size:
-                            self.keep_unfinished(path, leftover, keep=keep)
+                            self.keep_unfinished(self._keeper.staged_for(path), leftover, keep=keep)
                 except IoFailure as error:
                     if keep is Keep.ALWAYS or not is_disk_full(error):
                         raise
                 self.volume.remove(path)
-
-
-def _not_durable(path: Path, error: IoFailure) -> NotDurable:
-    return NotDurable(f"{error}; {show(path)} is written but not synced", error.errno)

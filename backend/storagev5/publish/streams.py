@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from storagev5.errors import InvalidArgument, IoFailure, NotDurable, PublishFailed
+from storagev5.errors import InvalidArgument, IoFailure
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stamp
 from storagev5.publish.preconditions import Precondition
 from storagev5.publish.witness import Unchanged, take_witness
-from storagev5.publish.writes import Write, publish_failed
+from storagev5.publish.writes import Write
 from storagev5.volumes.protocol import (
     Attributes,
     NotAtomic,
@@ -16,6 +16,7 @@ from storagev5.volumes.protocol import (
     StagedFile,
     Stat,
     StreamBusy,
+    publish_failed,
     show,
 )
 from storagev5.volumes.waiting import await_writers
@@ -45,8 +46,6 @@ def replace_stream(
                 staged.write(size, chunk)
                 size += len(chunk)
             return _take_over(write, guard, source, staged, size - start, start, keep_mtime)
-    except (PublishFailed, NotDurable):
-        raise
     except IoFailure as error:
         raise publish_failed(error) from error
 

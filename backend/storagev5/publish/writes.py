@@ -9,9 +9,7 @@ from storagev5.errors import (
     BadMode,
     InvalidArgument,
     IoFailure,
-    NotDurable,
     NotFound,
-    PublishFailed,
 )
 from storagev5.keys.traits import Traits
 from storagev5.publish.client_locks import client_lock
@@ -20,7 +18,18 @@ from storagev5.publish.files import make_directories, stamp
 from storagev5.publish.preconditions import IfAbsent, Precondition
 from storagev5.publish.publisher import Publisher, check_value_size
 from storagev5.publish.versions import Reason
-from storagev5.volumes.protocol import Attributes, OpenFile, Path, Stat, Volume, check_sole, show
+from storagev5.volumes.protocol import (
+    Attributes,
+    OpenFile,
+    Path,
+    Stat,
+    Volume,
+    check_sole,
+    not_durable,
+    partly_written,
+    publish_failed,
+    show,
+)
 from storagev5.volumes.waiting import await_writers
 
 NEW_FILE_MODE = 0o600
@@ -44,10 +53,6 @@ def with_parents(volume: Volume, path: Path, action: Callable[[], _Result]) -> _
             for made in make_directories(volume, volume.resolve(path)[:-1]):
                 volume.sync_directory(made[:-1])
     return action()
-
-
-def publish_failed(error: IoFailure) -> PublishFailed:
-    return PublishFailed(f"{error}; the old value stands", error.errno)
 
 
 class Write:
@@ -139,35 +144,38 @@ class Write:
                         return None
                     file = stack.enter_context(self.publisher.open_in_place(path))
                     self.publisher.keep_copy(path, Reason.CHANGED, self.program)
-                    _overwrite_or_restore(file, data)
-                    file.set_attributes(Attributes(self.mode))
-                    stamp(file)
-                    written = file.stat()
+                    written = self._overwrite_or_restore(file, data)
                 sync_written(file, path)
                 return written
-        except NotDurable:
-            raise
         except IoFailure as error:
             raise publish_failed(error) from error
 
-
-def _overwrite_or_restore(file: OpenFile, data: bytes) -> None:
-    """The part that needs new space goes first, so that a full disk finds the old bytes untouched."""
-    old_size = file.opened.size
-    covered = file.read(0, min(old_size, len(data)))
-    try:
-        file.write(old_size, data[old_size:])
-        file.write(0, data[:old_size])
-        file.truncate(len(data))
-    except BaseException:
-        with contextlib.suppress(IoFailure):
-            file.truncate(old_size)
-            file.write(0, covered)
-        raise
+    def _overwrite_or_restore(self, file: OpenFile, data: bytes) -> Stat:
+        """The part that needs new space goes first, so that a full disk finds the old bytes untouched."""
+        old = file.opened
+        covered = file.read(0, min(old.size, len(data)))
+        try:
+            file.write(old.size, data[old.size :])
+            file.write(0, data[: old.size])
+            file.set_attributes(Attributes(self.mode))
+            file.truncate(len(data))
+        except BaseException:
+            try:
+                file.truncate(old.size)
+                file.write(0, covered)
+                file.set_attributes(Attributes(self.mode and old.permissions))
+            except IoFailure as error:
+                raise partly_written(self.path, error) from error
+            raise
+        try:
+            stamp(file)
+            return file.stat()
+        except IoFailure as error:
+            raise not_durable(self.path, error) from error
 
 
 def sync_written(file: OpenFile, path: Path) -> None:
     try:
         file.sync()
     except IoFailure as error:
-        raise NotDurable(f"{error}; {show(path)} is written but not synced", error.errno) from error
+        raise not_durable(path, error) from error

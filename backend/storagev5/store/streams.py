@@ -8,6 +8,7 @@ from typing import Any
 
 from storagev5.errors import InvalidArgument, IoFailure, Malformed, NotFound, VersionChanged
 from storagev5.publish.appends import check_record_size
+from storagev5.publish.files import sync_name
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
 from storagev5.publish.publisher import check_value_size
 from storagev5.publish.streams import replace_stream
@@ -16,7 +17,6 @@ from storagev5.publish.writes import (
     NEW_FILE_MODE,
     Write,
     check_mode,
-    publish_failed,
     sync_written,
     with_parents,
 )
@@ -24,7 +24,7 @@ from storagev5.records import Record, dump_json, lines_backward, lines_forward, 
 from storagev5.store.base import KeyLike
 from storagev5.store.results import Page
 from storagev5.store.values import Values, plain_precondition, to_bytes
-from storagev5.volumes.protocol import COPY_BYTES, OpenFile, Path
+from storagev5.volumes.protocol import COPY_BYTES, OpenFile, Path, publish_failed
 
 RecordLike = Record | bytes | str | Mapping[str, Any]
 StreamPrecondition = IfAbsent | IfMatch | IfUnchangedThrough
@@ -125,8 +125,8 @@ class Streams(Values):
                         raise publish_failed(error) from error
                 if sync:
                     sync_written(appender.file, path)
-                    if current is None:
-                        self.volume.sync_directory(path[:-1])
+                    if not size:
+                        sync_name(self.volume, path)
                 return added.version
 
         if condition is not None and not self.exists(key):

@@ -12,6 +12,7 @@ from storagev5.keys.survey import Survey
 from storagev5.keys.traits import Discipline
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.client_locks import WAIT_SECONDS, client_lock
+from storagev5.publish.files import sync_name
 from storagev5.publish.preconditions import IfAbsent, IfMatch
 from storagev5.publish.writes import Write
 from storagev5.store.base import KeyLike, StoreBase, about_key, await_next_tick, not_found
@@ -147,8 +148,7 @@ class Values(StoreBase):
             if missing_ok:
                 return False
             raise not_found(name) from None
-        with contextlib.suppress(NotFound):
-            self.volume.sync_directory(path[:-1])
+        sync_name(self.volume, path)
         return True
 
     def update(

@@ -1,16 +1,23 @@
 """What every volume offers. All calls are synchronous and thread-safe, and raise only `StoreError`."""
 
 import enum
+import errno
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, Self
 
 from storagev5.errors import (
+    IoFailure,
+    IsDirectory,
+    NotDurable,
     NotFound,
     NotRegularFile,
+    PartlyWritten,
+    PublishFailed,
     SharedInode,
     StoreError,
     SymlinkRefused,
@@ -28,8 +35,17 @@ COPY_BYTES = 4 << 20
 ASIDE = re.compile(r"\.[0-9a-f]{16}\.aside")
 
 
-def new_aside_name() -> str:
-    return f".{os.urandom(8).hex()}.aside"
+def new_aside_name(path: Path = ()) -> str:
+    """Half random, and half a checksum by which a leftover can be matched with the path it was for."""
+    return _aside_name(os.urandom(4).hex(), path)
+
+
+def is_staged_for(name: str, path: Path) -> bool:
+    return name == _aside_name(name[1:9], path)
+
+
+def _aside_name(salt: str, path: Path) -> str:
+    return f".{salt}{zlib.crc32(os.fsencode(salt + show(path))):08x}.aside"
 
 
 def show(path: Path) -> str:
@@ -91,18 +107,38 @@ def symlink_refused(path: Path) -> SymlinkRefused:
     )
 
 
-def not_regular(path: Path) -> NotRegularFile:
-    return NotRegularFile(f"{show(path)}: is not a regular file; move it away")
+def not_regular(path: Path, mode: int = 0) -> NotRegularFile:
+    kind = IsDirectory if stat.S_ISDIR(mode) else NotRegularFile
+    return kind(f"{show(path)}: is not a regular file; move it away")
 
 
 def too_large(path: Path, limit: int) -> TooLarge:
     return TooLarge(f"{show(path)}: is too large to read at once (over {limit >> 20} MiB); read it in pieces")
 
 
+def publish_failed(error: IoFailure) -> IoFailure:
+    """An error that already tells what stands is left as it is."""
+    if isinstance(error, PublishFailed | NotDurable | PartlyWritten):
+        return error
+    return PublishFailed(f"{error}; the old value stands", error.errno)
+
+
+def not_durable(path: Path, error: StoreError) -> NotDurable:
+    return NotDurable(f"{error}; {show(path)} is changed but not synced", _errno(error))
+
+
+def partly_written(path: Path, error: StoreError) -> PartlyWritten:
+    return PartlyWritten(f"{error}; {show(path)} is partly written, so check it", _errno(error))
+
+
+def _errno(error: StoreError) -> int:
+    return error.errno if isinstance(error, IoFailure) else errno.EIO
+
+
 def check_sole(path: Path, mode: int, links: int) -> None:
     """Refuse anything but a regular file with one name."""
     if not stat.S_ISREG(mode):
-        raise symlink_refused(path) if stat.S_ISLNK(mode) else not_regular(path)
+        raise symlink_refused(path) if stat.S_ISLNK(mode) else not_regular(path, mode)
     if links > 1:
         raise SharedInode(f"{show(path)}: has a second hard link; replace it with a copy")
 
@@ -199,6 +235,10 @@ class StagedFile(OpenFile, Protocol):
 
         There is nothing to do where every writer takes the volume's lock.
         """
+        return
+
+    def leave(self) -> None:
+        """Give up publishing, and let it stay as a leftover where the volume has those."""
         return
 
     def abandon(self) -> None:

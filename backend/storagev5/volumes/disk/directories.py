@@ -9,7 +9,7 @@ import time
 
 from storagev5.errors import InvalidKey, LockTimeout
 from storagev5.volumes.disk.links import HostPaths
-from storagev5.volumes.disk.syscalls import store_error
+from storagev5.volumes.disk.syscalls import release, store_error
 from storagev5.volumes.protocol import Path, is_outside, show, symlink_refused
 from storagev5.volumes.waiting import about_to_wait
 
@@ -37,7 +37,7 @@ class Borrowed:
 
     def __exit__(self, *exc_info: object) -> None:
         if self._owned:
-            os.close(self._fd)
+            release(self._fd)
 
 
 def _check_name(name: str, path: Path) -> None:
@@ -81,7 +81,7 @@ class Directories:
                 raise
             finally:
                 if above != self.root_fd:
-                    os.close(above)
+                    release(above)
         return fd
 
     def lock(self, directory: Path) -> bool:
@@ -97,7 +97,7 @@ class Directories:
                 if not any(os.path.sameopenfile(fd, other) for other in held.values()):
                     _wait_for_lock(fd, directory)
         except BaseException:
-            os.close(fd)
+            release(fd)
             raise
         held[directory] = fd
         return True
@@ -105,8 +105,12 @@ class Directories:
     def unlock(self, directory: Path) -> None:
         fd = self._locked.descriptors.pop(directory)
         # A forked child shares the lock, so closing alone would not always release it.
-        fcntl.flock(fd, fcntl.LOCK_UN)
-        os.close(fd)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_UN)
+        except OSError:
+            pass
+        finally:
+            release(fd)
 
 
 def _wait_for_lock(fd: int, directory: Path) -> None:

@@ -5,12 +5,22 @@ import fcntl
 import os
 from collections.abc import Callable
 
+from storagev5.errors import NotDurable
 from storagev5.volumes.disk import epochs
 from storagev5.volumes.disk.directories import Borrowed
 from storagev5.volumes.disk.handover import Handover, drop_lease, take_lease
 from storagev5.volumes.disk.renames import Name
-from storagev5.volumes.disk.syscalls import descriptor_path, names_own_path, to_stat
-from storagev5.volumes.protocol import Attributes, OpenFile, Path, Rename, StagedFile, Stat
+from storagev5.volumes.disk.syscalls import descriptor_path, names_own_path, release, store_error, to_stat
+from storagev5.volumes.protocol import (
+    Attributes,
+    OpenFile,
+    Path,
+    Rename,
+    StagedFile,
+    Stat,
+    not_durable,
+    partly_written,
+)
 
 Move = Callable[[Name, Path, Rename, Path | None, Handover | None], None]
 
@@ -28,6 +38,15 @@ def apply_attributes(target: int | str, attributes: Attributes) -> None:
         atime_ns = found.st_atime_ns if atime_ns is None else atime_ns
         mtime_ns = found.st_mtime_ns if mtime_ns is None else mtime_ns
     os.utime(target, ns=(atime_ns, mtime_ns))
+
+
+def _take_back(fd: int, written: int) -> bool:
+    """Not if another program has appended since."""
+    with contextlib.suppress(OSError):
+        if (end := os.lseek(fd, 0, os.SEEK_CUR)) == os.fstat(fd).st_size:
+            os.ftruncate(fd, end - written)
+            return True
+    return False
 
 
 class DiskFile(OpenFile):
@@ -61,26 +80,30 @@ class DiskFile(OpenFile):
 
     @names_own_path
     def append(self, data: bytes) -> None:
-        with self._writing() as fd:
-            written = 0
-            try:
-                while written < len(data):
-                    written += os.write(fd, memoryview(data)[written:])
-            except OSError:
-                if written and (end := os.lseek(fd, 0, os.SEEK_CUR)) == os.fstat(fd).st_size:
-                    os.ftruncate(fd, end - written)
-                raise
+        fd, written = self._to_write(), 0
+        try:
+            while written < len(data):
+                written += os.write(fd, memoryview(data)[written:])
+        except BaseException as error:
+            with Borrowed(fd, fd != self._fd):
+                if written and not _take_back(fd, written) and isinstance(error, OSError):
+                    raise partly_written(self.path, store_error(error, self.path)) from error
+            raise
+        try:
+            if fd != self._fd:
+                os.close(fd)
+        except OSError as error:  # A network filesystem reports a failed write only now.
+            raise not_durable(self.path, store_error(error, self.path)) from error
 
     @names_own_path
     def truncate(self, size: int) -> None:
-        with self._writing() as fd, self._changing_from(fd, size):
+        fd = self._to_write()
+        with Borrowed(fd, fd != self._fd), self._changing_from(fd, size):
             os.ftruncate(fd, size)
 
-    def _writing(self) -> Borrowed:
+    def _to_write(self) -> int:
         """An appender is a reader between its writes, so that a lease finds only bypassing writers."""
-        if self._writable:
-            return Borrowed(self._fd, False)
-        return Borrowed(os.open(descriptor_path(self._fd), os.O_WRONLY | os.O_APPEND), True)
+        return self._fd if self._writable else os.open(descriptor_path(self._fd), os.O_WRONLY | os.O_APPEND)
 
     @names_own_path
     def set_attributes(self, attributes: Attributes) -> None:
@@ -99,8 +122,7 @@ class DiskFile(OpenFile):
     def close(self) -> None:
         fd, self._fd = self._fd, -1
         if fd >= 0:
-            with contextlib.suppress(OSError):
-                os.close(fd)
+            release(fd)
 
 
 class DiskStagedFile(DiskFile, StagedFile):
@@ -119,16 +141,25 @@ class DiskStagedFile(DiskFile, StagedFile):
     @names_own_path
     def publish(self, path: Path, how: Rename = Rename.REPLACE, keep_as: Path | None = None) -> None:
         assert self._aside is not None
-        self._move(self._aside, path, how, keep_as, self._handover)
-        self.path, aside, self._aside = path, self._aside, None
-        with contextlib.suppress(OSError), Borrowed(aside[0], True):
-            fcntl.flock(self._fd, fcntl.LOCK_UN)
+        try:
+            self._move(self._aside, path, how, keep_as, self._handover)
+        except NotDurable:
+            self.leave()  # The staging name may be the old file's now, with records that nothing else has.
+            raise
+        self.path = path
+        self.leave()
+
+    def leave(self) -> None:
+        aside, self._aside = self._aside, None
+        if aside is not None:
+            with contextlib.suppress(OSError), Borrowed(aside[0], True):
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
 
     def abandon(self) -> None:
         aside, self._aside = self._aside, None
         if aside is not None:
             discard(*aside)
-            os.close(aside[0])
+            release(aside[0])
 
     def close(self) -> None:
         self.abandon()

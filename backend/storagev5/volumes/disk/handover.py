@@ -13,10 +13,10 @@ import signal
 import time
 from collections.abc import Iterator
 
-from storagev5.errors import StoreError
+from storagev5.errors import NotDurable, StoreError
 from storagev5.volumes.disk.renames import Name, move
-from storagev5.volumes.disk.syscalls import RENAME_EXCHANGE, renameat2, to_stat
-from storagev5.volumes.protocol import NotAtomic, OpenFile, Path, Rename, StreamBusy, show
+from storagev5.volumes.disk.syscalls import RENAME_EXCHANGE, renameat2, store_error, to_stat
+from storagev5.volumes.protocol import NotAtomic, OpenFile, Path, Rename, StreamBusy, not_durable, show
 from storagev5.volumes.waiting import await_writers
 
 _ACTIVE_NS = 2_000_000_000
@@ -54,6 +54,8 @@ class Handover:
         move(source, kept, Rename.NO_REPLACE)
         try:
             self._swap(kept, target)
+        except NotDurable:
+            raise
         except BaseException:
             move(kept, source, Rename.REPLACE)
             raise
@@ -70,7 +72,10 @@ class Handover:
                 await_writers(self._old, self._path)
                 self._carry_over()
             except BaseException:
-                self._exchange(target, parked)
+                try:
+                    self._exchange(target, parked)
+                except OSError as error:
+                    raise not_durable(self._path, store_error(error, self._path)) from error
                 self._carry_back()
                 raise
 

@@ -6,6 +6,7 @@ import stat
 import time
 
 from storagev5.errors import HardeningUnavailable, LeafMoved
+from storagev5.volumes.disk.syscalls import release
 from storagev5.volumes.protocol import Path, check_sole, not_regular, show
 from storagev5.volumes.waiting import about_to_wait
 
@@ -36,9 +37,9 @@ def open_regular(directory_fd: int, path: Path) -> tuple[int, os.stat_result]:
     try:
         opened = os.fstat(fd)
         if not stat.S_ISREG(opened.st_mode):
-            raise not_regular(path)
+            raise not_regular(path, opened.st_mode)
     except BaseException:
-        os.close(fd)
+        release(fd)
         raise
     return fd, opened
 
@@ -55,9 +56,9 @@ def open_sole(directory_fd: int, path: Path, flags: int) -> tuple[int, os.stat_r
             if _is_still_there(directory_fd, leaf, opened):
                 return fd, opened
         except BaseException:
-            os.close(fd)
+            release(fd)
             raise
-        os.close(fd)
+        release(fd)
     raise LeafMoved(f"{show(path)}: another process keeps swapping it; try again when that has stopped")
 
 

@@ -30,6 +30,14 @@ def filesystem_type(fd: int) -> int:
     return fields[0] & 0xFFFFFFFF if _libc.fstatfs(fd, fields) == 0 else 0
 
 
+def release(fd: int) -> None:
+    """Close a descriptor that holds no unsynced write. Linux frees it whatever `close` reports."""
+    try:  # noqa: SIM105, since `suppress` would cost more than the call
+        os.close(fd)
+    except OSError:
+        pass
+
+
 def descriptor_path(fd: int) -> str:
     return f"/proc/self/fd/{fd}"
 

@@ -14,7 +14,7 @@ from storagev5.volumes.disk.files import DiskFile, DiskStagedFile, apply_attribu
 from storagev5.volumes.disk.handover import Handover
 from storagev5.volumes.disk.hardening import SAFE, open_regular, open_sole
 from storagev5.volumes.disk.links import HostPaths
-from storagev5.volumes.disk.syscalls import descriptor_path, names_argument, store_error, to_stat
+from storagev5.volumes.disk.syscalls import descriptor_path, names_argument, release, store_error, to_stat
 from storagev5.volumes.protocol import (
     ASIDE,
     PRIVATE,
@@ -61,7 +61,7 @@ class DiskVolume(Volume):
         try:
             self._hosts = HostPaths(self.name, self.root_fd, follow_links, fence)
         except StoreError:
-            os.close(self.root_fd)
+            release(self.root_fd)
             raise
         self._directories = Directories(self.root_fd, self._hosts)
         self.config_home = (self.outside(config_home) or ()) if config_home else ()
@@ -148,7 +148,7 @@ class DiskVolume(Volume):
                     raise too_large(path, limit)
                 return os.read(fd, opened.st_size), to_stat(opened)
             finally:
-                os.close(fd)
+                release(fd)
         except OSError as error:
             raise store_error(error, path) from error
 
@@ -179,13 +179,13 @@ class DiskVolume(Volume):
 
     @names_argument
     def stage(self, path: Path, mode: int) -> StagedFile:
-        path, name = self.resolve(path), new_aside_name()
+        path, name = self.resolve(path), new_aside_name(path)
         with contextlib.ExitStack() as on_failure:
             parent = self._directories.open(path[:-1])
-            on_failure.callback(os.close, parent)
+            on_failure.callback(release, parent)
             on_failure.callback(discard, parent, name)
             fd, opened = self._create(parent, name, _CREATE, mode)
-            on_failure.callback(os.close, fd)
+            on_failure.callback(release, fd)
             staged = DiskStagedFile(fd, path, opened, (parent, name), self._move)
             on_failure.pop_all()
         return staged
@@ -200,7 +200,7 @@ class DiskVolume(Volume):
                 os.fchmod(fd, mode)
                 opened = os.fstat(fd)
         except BaseException:
-            os.close(fd)
+            release(fd)
             raise
         return fd, opened
 
@@ -288,7 +288,7 @@ class DiskVolume(Volume):
 
     def close(self) -> None:
         if self.root_fd >= 0:
-            os.close(self.root_fd)
+            release(self.root_fd)
             # Were the number kept, a late call would act on whatever file gets it next.
             self.root_fd = self._directories.root_fd = -1
 
