@@ -65,6 +65,9 @@ class Changes:
             if self._deferred:
                 self._waiting.cancel()
 
+    def _is_in_progress(self, path: Path) -> bool:
+        return any(path[: len(changing)] == changing for changing in self._in_progress)
+
     def wrote(self, path: Path, result: Stat) -> None:
         self._remember(path, OwnChange(signature(result), None))
 
@@ -91,7 +94,7 @@ class Changes:
 
     async def run(self) -> None:
         while True:
-            if all(change.path in self._in_progress for change in self._deferred):
+            if all(self._is_in_progress(change.path) for change in self._deferred):
                 with trio.CancelScope() as self._waiting:
                     await trio.lowlevel.wait_readable(self._watcher.fileno())
             await self.catch_up()
@@ -116,7 +119,7 @@ class Changes:
         own, self._own = self._own, {}
         reported, self._deferred = self._deferred + self._watcher.read(), []
         for kind, path in reported:
-            if path in self._in_progress:
+            if self._in_progress and self._is_in_progress(path):
                 self._deferred.append(Change(kind, path))
             elif kind is ChangeKind.LOST:
                 log.info("changes were missed; checking everything that the kernel has cached")
