@@ -12,6 +12,7 @@ from fusefs.kernel.options import MountOptions
 from fusefs.kernel.reports import log_path
 from fusefs.kernel.unmount import unmount
 from storagev5.errors import NotFound, StoreError, Unavailable
+from storagev5.volumes.roots import is_url
 
 PLACEHOLDER = "{}"
 _FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
@@ -79,7 +80,7 @@ def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
         if early := signal.sigpending() & _ENDING:
             return 128 + min(early)
         arguments = [argument.replace(PLACEHOLDER, options.mountpoint) for argument in command]
-        environment = os.environ | {"STATEFS_MOUNT": options.mountpoint}
+        environment = _environment(options)
         try:
             ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
             child = os.posix_spawnp(
@@ -91,6 +92,13 @@ def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
     finally:
         with contextlib.suppress(NotFound):
             _take_down(options.mountpoint)
+
+
+def _environment(options: MountOptions) -> dict[str, str]:
+    """Without what leads to the whole store: bubblewrap hands the environment on."""
+    withheld = ("STATEFS_ROOT", "PG") if is_url(options.root.location) else ("STATEFS_ROOT",)
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
+    return kept | {"STATEFS_MOUNT": options.mountpoint}
 
 
 def _wait(child: int) -> int:

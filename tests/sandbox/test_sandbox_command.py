@@ -13,6 +13,7 @@ import pytest
 from storagev5.volumes.mount_table import mounted_at
 from tests.sandbox.host import INSIDE, put
 from tests.support.mounts import STATEFS, require_fuse, statefs
+from tests.support.postgres import new_postgres_root
 
 
 @pytest.fixture
@@ -43,6 +44,15 @@ def test_a_refusal_is_pointed_out_and_an_empty_log_is_removed(sandbox, tmp_path)
     (log,) = (tmp_path / "state/statefs").iterdir()
     assert str(log) in refusal(done)
     assert "--quota" in log.read_text()
+
+
+def test_the_command_is_not_told_how_to_reach_the_database(host):
+    require_fuse()
+    env = os.environ | {"STATEFS_ROOT": new_postgres_root(), "PGAPPNAME": "statefs"}
+    done = statefs("sandbox", *host.options, "--", "env", env=env)
+    assert "STATEFS_MOUNT=" in done.stdout
+    assert "STATEFS_ROOT=" not in done.stdout
+    assert "PGAPPNAME=" not in done.stdout
 
 
 def test_the_config_dir_is_taken_from_the_command(sandbox, host):
