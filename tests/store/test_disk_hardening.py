@@ -111,6 +111,24 @@ def test_no_byte_outside_is_touched_while_another_process_swaps(disk_store, root
     assert not any(b"outside" in file.read_bytes() for file in kept)
 
 
+@pytest.mark.parametrize("step", ["keep_copy", "_keeper.copy"])
+def test_a_hard_link_swapped_in_is_not_copied_for_undo(disk_store, directory, outside, monkeypatch, step):
+    disk_store.write(KEY, "mine")
+    owner = disk_store.publisher._keeper if "." in step else disk_store.publisher
+    name = step.rpartition(".")[2]
+    real = getattr(owner, name)
+
+    def swap_first(*args, **options):
+        (directory / "a.md").unlink()
+        (directory / "a.md").hardlink_to(outside / "a.md")
+        real(*args, **options)
+
+    monkeypatch.setattr(owner, name, swap_first)
+    with pytest.raises(errors.SharedInode):
+        disk_store.write(KEY, "new", publish="inPlace")
+    assert disk_store.publisher.versions.all() == []
+
+
 def test_a_leaf_that_never_stays_is_leaf_moved(disk_store, directory, monkeypatch):
     disk_store.write(KEY, "x")
     real_open = os.open

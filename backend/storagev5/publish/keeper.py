@@ -106,7 +106,7 @@ class Keeper:
 
     def copy(self, path: Path, slot: Slot) -> None:
         about_to_wait()
-        with self._volume.open(path, allow_shared=True) as file:
+        with self._volume.open(path, allow_shared=not slot.can_move) as file:
             store_copy(self._volume, file, slot.stored, Rename.NO_REPLACE, _PRIVATE_MODE)
         # Else a power cut could find the change made, and the copy still without its name.
         self._volume.sync_directory(slot.stored[:-1])

@@ -122,10 +122,19 @@ class Publisher:
             self._keeper.filled(slot)
 
     def keep_copy(
-        self, path: Path, reason: Reason, program: str | None = None, *, keep: Keep = Keep.BY_KIND
+        self,
+        path: Path,
+        reason: Reason,
+        program: str | None = None,
+        *,
+        keep: Keep = Keep.BY_KIND,
+        allow_shared: bool = True,
     ) -> None:
         """Keep the present version, if it is of a kind that is kept, before it is changed in place."""
-        slot = self._keeper.slot(path, self.volume.stat(path), reason, program, keep)
+        current = self.volume.stat(path)
+        if current is not None and not allow_shared:
+            check_sole(path, current.mode, current.links)
+        slot = self._keeper.slot(path, current, reason, program, keep)
         if slot is not None:
             self._keeper.copy(path, slot)
             self._keeper.filled(slot)

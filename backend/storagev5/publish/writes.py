@@ -143,7 +143,7 @@ class Write:
                     if self._current() is None:
                         return None
                     file = stack.enter_context(self.publisher.open_in_place(path))
-                    self.publisher.keep_copy(path, Reason.CHANGED, self.program)
+                    self.publisher.keep_copy(path, Reason.CHANGED, self.program, allow_shared=False)
                     written = self._overwrite_or_restore(file, data)
                 sync_written(file, path)
                 return written
