@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import tempfile
 import time
@@ -120,7 +121,11 @@ def status(
 
     mounts = describe_mounts()
     behind = {mounted["root"]: mounted["mountpoint"] for mounted in mounts if "root" in mounted}
-    roots = list(describe_roots(root, list(behind.values()), follow_links or ()))
+    roots = list(
+        describe_roots(
+            root or os.environ.get("STATEFS_ROOT") or None, list(behind.values()), follow_links or ()
+        )
+    )
     if as_json:
         return print_json({"mounts": mounts, "roots": roots})
     if not mounts:

@@ -5,13 +5,11 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import trio
-
 from fusefs.kernel.closing import classify_close, now_in_ticks
 from fusefs.kernel.handles import Handle, InPlaceHandle, charge
 from fusefs.kernel.nodes import FileNode, GeneratedNode
 from fusefs.kernel.processes import Close
-from fusefs.kernel.waiting import Turns
+from fusefs.kernel.waiting import Turns, in_thread
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.appends import Appender, check_record_size
 from storagev5.publish.publisher import check_value_size
@@ -86,6 +84,7 @@ class AppendHandle(LineHolder):
         self._mount = mount
         self._busy: Turns | None = None
         self.appender = appender
+        appender.closes_replaced = False
 
     async def write(self, offset: int, data: bytes) -> None:
         node = self.node
@@ -117,9 +116,11 @@ class AppendHandle(LineHolder):
         except WouldWait:
             self._busy = self._busy or Turns()
             async with self._busy:
-                result = await trio.to_thread.run_sync(self.appender.append, data)
+                result = await in_thread(self.appender.append, data)
         finally:
-            self.file = self.appender.file
+            if self.file is not self.appender.file:
+                self.file.close()
+                self.file = self.appender.file
         self._mount.wrote_in_place(self.node, result)
 
     async def _set_aside(self, torn: bytes) -> None:
@@ -127,7 +128,7 @@ class AppendHandle(LineHolder):
         kept = None
         if self._mount.layout.traits(path).json_lines and not is_json_object(torn):
             keep = self._mount.publisher.keep_unfinished
-            kept = await trio.to_thread.run_sync(keep, path, self._admitted(torn))
+            kept = await in_thread(keep, path, self._admitted(torn))
         if kept is None:
             return await self._store(torn)
         log.info("%s: a killed writer's half record is kept in %s", printable(show(path)), show(kept))
@@ -168,7 +169,7 @@ class GeneratedAppendHandle(LineHolder):
         await self._write_lines(data, ("appended line",))
 
     async def _store(self, data: bytes) -> None:
-        await trio.to_thread.run_sync(self._append, data if data.endswith(b"\n") else data + b"\n")
+        await in_thread(self._append, data if data.endswith(b"\n") else data + b"\n")
 
     async def _set_aside(self, torn: bytes) -> None:
         if is_json_object(torn):

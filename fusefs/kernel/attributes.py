@@ -4,7 +4,6 @@ import copy
 import errno
 
 import pyfuse3
-import trio
 from pyfuse3 import EntryAttributes, SetattrFields
 
 from fusefs.kernel import processes
@@ -14,8 +13,8 @@ from fusefs.kernel.handles import Handle, InPlaceHandle, charge
 from fusefs.kernel.nodes import LONG, SHORT, DirectoryNode, FileNode, GeneratedNode, Node
 from fusefs.kernel.opening import must_write_in_place
 from fusefs.kernel.retries import Retries, Retry
-from fusefs.kernel.waiting import attempt
-from storagev5.errors import ReadOnly, Refused, SharedInode
+from fusefs.kernel.waiting import attempt, in_thread
+from storagev5.errors import IoFailure, ReadOnly, Refused, SharedInode
 from storagev5.publish.files import make_directories, stage_copy, stamp
 from storagev5.publish.publisher import check_value_size
 from storagev5.volumes.protocol import Attributes, OpenFile, Stat
@@ -40,7 +39,12 @@ def _open_file(node: FileNode) -> OpenFile | None:
 
 def _file_attributes(mount: Mount, node: FileNode) -> EntryAttributes:
     if (draft := node.draft) is not None:
-        mount.nodes.describe(node, draft.file.stat())
+        try:
+            mount.nodes.describe(node, draft.file.stat())
+        except IoFailure as error:
+            # The kernel may be asking in the middle of an open, and would then release an empty draft.
+            draft.fail(error)
+            raise
         attrs = _altered(node, links=0 if draft.is_unlinked else 1)
         attrs.st_ino = draft.shown_ino
         return attrs
@@ -159,14 +163,12 @@ class AttributeSetter:
         ):
             return await self._truncate_in_place(node, size, thread)
         with mount.changes.making(path):
-            found = await trio.to_thread.run_sync(
-                self._publish_truncated, node, size, processes.program(thread)
-            )
+            found = await in_thread(self._publish_truncated, node, size, processes.program(thread))
             if not node.handles or found.id == node.file_id:
                 return self._adopt(node, found)
             mount.changes.published(path)
         # Its readers keep their version. The retry finds the new one, already of the right size.
-        if thread and retry is None:
+        if thread and (retry is None or retry.flags is not None):
             raise self._retries.request(thread, Retry(path))
 
     async def _truncate_in_place(self, node: FileNode, size: int, thread: int) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fusefs.kernel.changes import Changes
 from fusefs.kernel.events import Events
 from fusefs.kernel.folders import Folders
+from fusefs.kernel.moves import Moves
 from fusefs.kernel.nodes import FileNode, Nodes
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.tree import Tree
@@ -37,6 +38,7 @@ class Mount:
         self.handles: dict[int, Handle] = {}
         self.handle_numbers = itertools.count(1)
         self.drafts: dict[Path, list[Draft]] = {}
+        self.moves = Moves()
         self.late_publishes: dict[Path, trio.Event] = {}
         """Publishes whose `close` has already returned. Whoever comes for the path waits."""
         self.is_stopping = False

@@ -17,6 +17,7 @@ from fusefs.kernel.context import Mount
 from fusefs.kernel.operations import Operations
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.polling import poll_before_sleep
+from fusefs.kernel.waiting import in_thread
 from storagev5.errors import StoreError
 from storagev5.volumes.mount_table import SUBTYPE
 from storagev5.volumes.roots import open_volume
@@ -25,6 +26,8 @@ from storagev5.volumes.waiting import forbid_waiting
 log = logging.getLogger("statefs")
 
 _HOUSEKEEPING_SECONDS = 60
+# Inodes are many, long-lived and freed by count, so collections would only stall a scan.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # Requests that wait for a sync or a lock each take a task and a thread; the rest must still be served.
 _CONCURRENT_REQUESTS = 512
 
@@ -72,9 +75,9 @@ def _mounted(operations: Operations, options: MountOptions) -> Iterator[None]:
 
 async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
     operations = Operations(mount)
-    trio.to_thread.current_default_thread_limiter().total_tokens = _CONCURRENT_REQUESTS
     poll_before_sleep()
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     forbid_waiting()
     stop = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     try:
@@ -82,7 +85,12 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
             ready()
             async with trio.open_nursery() as background:
                 background.start_soon(_stop_on, signals, mount)
-                for work in (mount.changes.run, mount.tree.invalidations.run, mount.events.run):
+                for work in (
+                    mount.changes.run,
+                    mount.tree.invalidations.run,
+                    mount.events.run,
+                    operations.memory.run,
+                ):
                     background.start_soon(_keep_running, work)
                 background.start_soon(_keep_house, mount, operations)
                 await pyfuse3.main(max_tasks=_CONCURRENT_REQUESTS)
@@ -115,6 +123,6 @@ async def _keep_house(mount: Mount, operations: Operations) -> None:
         operations.retries.expire()
         if not mount.options.read_only:
             try:
-                await trio.to_thread.run_sync(mount.publisher.versions.prune_if_due)
+                await in_thread(mount.publisher.versions.prune_if_due)
             except StoreError as error:
                 log.info("earlier versions could not be pruned: %s", error)

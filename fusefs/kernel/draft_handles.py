@@ -2,13 +2,13 @@
 
 import os
 
-import trio
-
 from fusefs.kernel import processes
 from fusefs.kernel.drafts import Draft
 from fusefs.kernel.handles import Handle
 from fusefs.kernel.nodes import FileNode
 from fusefs.kernel.screening import read_through
+from fusefs.kernel.waiting import in_thread
+from storagev5.errors import IoFailure
 from storagev5.volumes.protocol import OpenFile
 
 
@@ -22,7 +22,11 @@ class DraftHandle(Handle):
         self._appends = bool(flags & os.O_APPEND)
         draft.users += 1
         if flags & os.O_ACCMODE:
-            draft.openers[self] = processes.identify(thread)
+            try:
+                draft.openers[self] = processes.identify(thread)
+            except IoFailure as error:
+                draft.openers[self] = None
+                draft.fail(error)
             draft.is_closed = False
 
     @property
@@ -46,7 +50,7 @@ class DraftHandle(Handle):
         if self.draft.is_unpublished:
             await self.draft.publish()
         else:
-            await trio.to_thread.run_sync(self.draft.file.sync)
+            await in_thread(self.draft.file.sync)
 
     async def finish(self, *, interrupted: bool = False) -> None:
         openers = self.draft.openers

@@ -1,20 +1,21 @@
 """Atomic writes. A writer works on a draft, under an inode of its own, until its last `close`."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from fusefs.kernel import processes
-from fusefs.kernel.closing import classify_close, now_in_ticks
+from fusefs.kernel.closing import act_on_close, now_in_ticks
 from fusefs.kernel.handles import Handle, charge
 from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.processes import Close, Process
 from fusefs.kernel.screening import screened
-from fusefs.kernel.waiting import Turns
-from storagev5.errors import AlreadyExists, StoreError, Unavailable
+from fusefs.kernel.waiting import Turns, in_thread
+from storagev5.errors import AlreadyExists, IoFailure, NotFound, StoreError, Unavailable
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stage_copy, stamp
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
@@ -58,16 +59,19 @@ class Draft:
         self.is_closed = False
         self.is_unlinked = False
         self.is_killed = False
+        self._is_registered = False
         self.if_match: IfMatch | None = None
         self._register()
 
     def _register(self) -> None:
+        self._is_registered = True
         self._mount.drafts.setdefault(self.path, []).append(self)
         self._mount.tree.unsettle(self.path)
 
     def _unregister(self) -> None:
         self.set_name(None)
-        if not self.is_unlinked:
+        if self._is_registered:
+            self._is_registered = False
             _remove(self._mount.drafts, self.path, self)
             self._mount.tree.settle(self.path)
 
@@ -79,6 +83,8 @@ class Draft:
             self._mount.tree.being_written.setdefault(name, []).append(self)
 
     def move(self, path: Path, name: tuple[DirectoryNode, str] | None) -> None:
+        if not self._is_registered:
+            return  # It was closed while the rename was under way.
         self._unregister()
         self.path = self.node.path = path
         self._traits = self._mount.layout.traits(path)
@@ -94,6 +100,10 @@ class Draft:
     @property
     def is_unpublished(self) -> bool:
         return self._staged is not None and not self.is_unlinked
+
+    def fail(self, error: StoreError) -> None:
+        """Its writes and its close report the error, and it is never published."""
+        self._failure = error
 
     def inodes(self) -> set[int]:
         return {self.node.ino, self.shown_ino}
@@ -118,10 +128,12 @@ class Draft:
             volume, base = self._mount.volume, self.file
             size = base.stat().size if keep is None else min(keep, base.stat().size)
             charge(self.node, size)
+            # An unlinked file's directory may be gone too.
+            beside = self.path[-1:] if self.is_unlinked else self.path
             if size <= _INLINE_COPY_BYTES:
-                self._staged = stage_copy(volume, base, self.path, size)
+                self._staged = stage_copy(volume, base, beside, size)
             else:
-                self._staged = await trio.to_thread.run_sync(stage_copy, volume, base, self.path, size)
+                self._staged = await in_thread(stage_copy, volume, base, beside, size)
             self.file = self._staged
             base.close()
             if self.is_unlinked:
@@ -162,38 +174,52 @@ class Draft:
             self._times_are_set |= attributes.mtime_ns is not None
 
     async def closing(self, handle: Handle) -> None:
-        if self._failure is not None:
-            raise self._failure
-        if not self.is_unpublished or self.is_killed:
-            return
-        verdicts = {
-            other: await classify_close(opener, self.inodes(), self._opened_at)
-            for other, opener in list(self.openers.items())
-        }
-        if verdicts[handle] is Close.KILLED:
-            self.is_killed = True
-        # A conditional writer must hear the outcome, so its close counts unless it is known not to.
-        elif set(verdicts.values()) <= ({Close.LAST, Close.UNKNOWN} if self.if_match else {Close.LAST}):
-            await self.publish()
-            self.is_closed = True
+        if self._failure is not None or not self.is_killed:
+            await self.publish(closed=handle)
 
-    async def publish(self) -> None:
+    async def publish(self, closed: Handle | None = None) -> None:
+        """After a close, only if that was the last one."""
         async with self._changing():
             if self._failure is not None:
                 raise self._failure
             staged = self._staged
             if staged is None or self.is_unlinked:
                 return
+            store = functools.partial(self._publish, staged, self._holds_client_lock())
             with self._mount.changes.making(self.path):
-                stored = await trio.to_thread.run_sync(self._publish, staged, self._holds_client_lock())
+                stored = await (in_thread(store) if closed is None else self._if_last(closed, store))
+                if isinstance(stored, Close):
+                    self.is_killed = stored is Close.KILLED
+                    return
                 self._mount.changes.published(self.path)
-            self._staged, self.only_touched = None, False
-            if self.if_match is not None and stored is not None:
-                self.if_match = IfMatch(stored.version)
-            if stored is not None and stored.id != staged.opened.id and self.node.access.screen is not None:
-                # Its writer goes on at the offsets of what it wrote, not of what the screen made of it.
-                staged.abandon()
-            elif stored is None or stored.id != staged.opened.id:
+            self.is_closed |= closed is not None
+            self._continue_from(staged, stored)
+
+    async def _if_last(self, closed: Handle, store: Callable[[], Stat | None]) -> Stat | Close | None:
+        """What `store` returns, or else why it was not called."""
+        # A conditional writer must hear the outcome, so its close counts unless it is known not to.
+        last = {Close.LAST, Close.UNKNOWN} if self.if_match else {Close.LAST}
+        openers = [
+            self.openers[closed],
+            *(opener for other, opener in self.openers.items() if other is not closed),
+        ]
+        return await act_on_close(
+            openers,
+            self.inodes(),
+            self._opened_at,
+            lambda verdicts: store() if set(verdicts) <= last else verdicts[0],
+        )
+
+    def _continue_from(self, staged: StagedFile, stored: Stat | None) -> None:
+        self._staged, self.only_touched = None, False
+        if self.if_match is not None and stored is not None:
+            self.if_match = IfMatch(stored.version)
+        if stored is not None and stored.id == staged.opened.id:
+            return
+        staged.abandon()
+        # A screened writer goes on at the offsets of what it wrote, not of what the screen made of it.
+        if stored is None or self.node.access.screen is None:
+            with contextlib.suppress(NotFound):
                 self.file = self._mount.volume.open(self.path, allow_shared=True)
                 staged.close()
 
@@ -234,7 +260,13 @@ class Draft:
                 del late[path]
             done.set()
         if hindrance is not None:
-            kept = await self._keep()
+            try:
+                kept = await self._keep()
+            except IoFailure:
+                # Its writer heard of no failure. `statefs doctor --fix` will find the staging file.
+                if self._staged is not None and self.node.access.screen is None:
+                    self._staged.leave()
+                raise
             where = f"; what was written is kept in {show(kept)}" if kept else ""
             log.info("%s: not published, because %s%s", printable(show(path)), printable(hindrance), where)
 
@@ -254,7 +286,7 @@ class Draft:
         deadline = trio.current_time() + _OUTAGE_SECONDS
         while True:
             try:
-                return await trio.to_thread.run_sync(self._keep_unfinished) if self.file.stat().size else None
+                return await in_thread(self._keep_unfinished) if self.file.stat().size else None
             except Unavailable:
                 if self._mount.is_stopping or trio.current_time() > deadline:
                     raise

@@ -6,15 +6,15 @@ import functools
 from collections.abc import AsyncIterator
 
 import pyfuse3
-import trio
 
 from fusefs.kernel import processes
 from fusefs.kernel.appends import AppendHandle
 from fusefs.kernel.context import Mount
 from fusefs.kernel.drafts import Draft
+from fusefs.kernel.moves import is_within
 from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
 from fusefs.kernel.screening import move_through_screen
-from fusefs.kernel.waiting import attempt
+from fusefs.kernel.waiting import attempt, in_thread
 from fusefs.views.tree import Directory, File, Place
 from storagev5.errors import CrossesBoundary, NotFound, StoreError
 from storagev5.publish.files import make_directories
@@ -82,12 +82,15 @@ class Entries:
         mount.tree.unlink(parent, name)
 
     @contextlib.asynccontextmanager
-    async def _drafts_at(self, path: Path) -> AsyncIterator[list[Draft]]:
-        """No draft of the path is published while its name changes."""
+    async def _drafts_at(self, path: Path, *target: Path) -> AsyncIterator[list[Draft]]:
+        """No draft at or below the path is begun or published while its name changes."""
+        mount = self._mount
+        await mount.moves.wait_for(path, *target)
         async with contextlib.AsyncExitStack() as held:
-            for draft in list(self._mount.drafts.get(path, ())):
+            held.enter_context(mount.moves.moving(path, *target))
+            for draft in [d for at, drafts in mount.drafts.items() if is_within(at, path) for d in drafts]:
                 await held.enter_async_context(draft.turns)
-            yield list(self._mount.drafts.get(path, ()))
+            yield list(mount.drafts.get(path, ()))
 
     def _program(self, thread: int, *paths: Path) -> str | None:
         kept = any(self._mount.layout.traits(path).kept for path in paths)
@@ -140,14 +143,12 @@ class Entries:
         program = self._program(thread, source.path, target.path)
         how = Rename.NO_REPLACE if target.exclusive else how
         screens = target.access.screen is not None and source.access.screen is None
-        async with self._drafts_at(source.path) as drafts:
+        async with self._drafts_at(source.path, target.path) as drafts:
             with mount.changes.making(source.path, target.path):
                 if own := self._unpublished_only(source.path, drafts, thread):
                     await self._drop_claim(source.path, target, how)
                 elif screens:
-                    await trio.to_thread.run_sync(
-                        move_through_screen, mount.publisher, source.path, target, how, program
-                    )
+                    await in_thread(move_through_screen, mount.publisher, source.path, target, how, program)
                 else:
                     await attempt(
                         lambda: mount.publisher.rename(source.path, target.path, how, program=program)
@@ -191,7 +192,7 @@ class Entries:
 
     def _repoint_open_files(self, source: Path, target: Path) -> None:
         def moved(path: Path) -> Path:
-            return target + path[len(source) :] if path[: len(source)] == source else path
+            return target + path[len(source) :] if is_within(path, source) else path
 
         for path, drafts in list(self._mount.drafts.items()):
             for draft in list(drafts) if moved(path) != path else ():

@@ -23,6 +23,7 @@ _ERRNOS: dict[type, int] = {
     errors.AlreadyExists: errno.EEXIST,
     errors.VersionChanged: errno.ESTALE,
     errors.SymlinkRefused: errno.ELOOP,
+    errors.IsDirectory: errno.EISDIR,
     errors.TooLarge: errno.EFBIG,
     errors.HardeningError: errno.EPERM,
     errors.Refused: errno.EPERM,
@@ -30,7 +31,7 @@ _ERRNOS: dict[type, int] = {
     errors.CrossesBoundary: errno.EXDEV,
     errors.QuotaExceeded: errno.EDQUOT,
 }
-_EVERYDAY = {errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY}
+_EVERYDAY = {errno.ENOENT, errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR}
 _Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[Any]])
 
 refusals: collections.deque[dict[str, Any]] = collections.deque(maxlen=50)

@@ -115,11 +115,8 @@ class Events:
         for (parent, name), event in batch.items():
             if parent is self._attic:
                 location = [self._attic_name] if self._retired_node(name) else None
-            elif parent.watched is None or (parent, name) in self._tree.being_written:
-                # The helper's lookup would take the name from the writer, whose publish raises an event.
-                location = None
             else:
-                location = parent.location()
+                location = None if parent.watched is None else parent.location()
             if location is not None:
                 operations.append((event.value, os.path.join(*location, name)))
         return operations

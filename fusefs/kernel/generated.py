@@ -2,7 +2,6 @@
 
 import os
 
-import trio
 from pyfuse3 import FileInfo
 
 from fusefs.kernel.appends import GeneratedAppendHandle
@@ -12,6 +11,7 @@ from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import GeneratedNode, set_size, signature
 from fusefs.kernel.opening import register
 from fusefs.kernel.retries import Retries, Retry
+from fusefs.kernel.waiting import in_thread
 from storagev5.errors import ReadOnly
 
 
@@ -23,7 +23,7 @@ async def render(node: GeneratedNode) -> bytes:
     """Everyone who has the inode open reads the same bytes, since they share its size."""
     content = _snapshot(node)
     if content is None:
-        rendered = await trio.to_thread.run_sync(node.entry.render)
+        rendered = await in_thread(node.entry.render)
         content = _snapshot(node) or rendered
     if node.attrs.st_size != len(content):
         set_size(node.attrs, len(content))

@@ -1,10 +1,10 @@
 """Open files that are read, or written in place."""
 
+import contextlib
 import errno
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import trio
 from pyfuse3 import FUSEError
 
 from fusefs.kernel import processes
@@ -12,8 +12,8 @@ from fusefs.kernel.closing import classify_close, now_in_ticks
 from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import FileNode, GeneratedNode
 from fusefs.kernel.screening import read_through
-from fusefs.kernel.waiting import attempt
-from storagev5.errors import Refused
+from fusefs.kernel.waiting import attempt, in_thread
+from storagev5.errors import NotFound, Refused
 from storagev5.keys.traits import Traits
 from storagev5.publish.config_rewrite import ConfigRewrite
 from storagev5.publish.publisher import check_value_size
@@ -56,7 +56,7 @@ class Handle:
 
     async def sync(self) -> None:
         if self.file is not None:
-            await trio.to_thread.run_sync(self.file.sync)
+            await in_thread(self.file.sync)
 
     async def finish(self, *, interrupted: bool = False) -> None:
         """The last descriptor is gone, or the mount is. Called only if it `needs_flush`."""
@@ -105,7 +105,9 @@ class InPlaceHandle(Handle):
             self._config = ConfigRewrite(self._mount.volume, self.node.path, self.file)
         if self._traits.kept and not self.node.gone:
             program = processes.program(self._thread)
-            await attempt(lambda: self._mount.publisher.keep_copy(self.node.path, Reason.CHANGED, program))
+            keep = self._mount.publisher.keep_copy
+            with contextlib.suppress(NotFound):
+                await attempt(lambda: keep(self.node.path, Reason.CHANGED, program))
         self._changed = True
 
     async def write(self, offset: int, data: bytes) -> None:
@@ -146,7 +148,7 @@ class InPlaceHandle(Handle):
         if config is not None:
             self._changed = False
             try:
-                await trio.to_thread.run_sync(config.undo_if_broken)
+                await in_thread(config.undo_if_broken)
             finally:
                 self.node.cached = 0
                 invalidate_attributes(self.node)

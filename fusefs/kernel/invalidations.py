@@ -7,6 +7,7 @@ import trio
 
 from fusefs.kernel.names import encode
 from fusefs.kernel.nodes import DirectoryNode, Node
+from fusefs.kernel.waiting import in_thread
 
 
 def invalidate_attributes(node: Node) -> None:
@@ -47,7 +48,7 @@ class Invalidations:
             batch, self._queued = self._queued, set()
             done = self._done
             self._done = following = trio.Event()
-            await trio.to_thread.run_sync(_invalidate_entries, batch)
+            await in_thread(_invalidate_entries, batch)
             if done is not None:
                 done.set()
             if not self._queued:

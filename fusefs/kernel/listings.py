@@ -1,11 +1,11 @@
 """Open directories. Each reads a snapshot, so that deleting while listing skips nothing."""
 
 import pyfuse3
-import trio
 
 from fusefs.kernel.context import Mount
 from fusefs.kernel.names import encode
 from fusefs.kernel.nodes import DirectoryNode, GeneratedNode, Node
+from fusefs.kernel.waiting import in_thread
 
 _DOTS = 2
 
@@ -24,7 +24,7 @@ class Listing:
         entries = parent.listing
         if entries is None:
             if parent.directory.slow:
-                found = await trio.to_thread.run_sync(parent.directory.entries, tree.plain_reader)
+                found = await in_thread(parent.directory.entries, tree.plain_reader)
             else:
                 found = tree.ask_all(parent)
             entries = tree.correct_all(parent, found)

@@ -3,12 +3,12 @@
 import errno
 
 import pyfuse3
-import trio
 from pyfuse3 import EntryAttributes
 
 from fusefs.kernel.context import Mount
 from fusefs.kernel.nodes import DirectoryNode, Node
 from fusefs.kernel.retries import Retries
+from fusefs.kernel.waiting import in_thread
 from fusefs.views.tree import Entry, File
 
 
@@ -21,6 +21,9 @@ class Lookups:
     async def lookup(self, parent: DirectoryNode, name: str, thread: int) -> EntryAttributes:
         mount, tree = self._mount, self._tree
         drafts = tree.being_written.get((parent, name), ()) if tree.being_written else ()
+        if thread == mount.events.helper_pid and (drafts or self._retries.is_drafting_at((parent, name))):
+            # Any answer but this error would take the name from the writer, whose publish raises an event.
+            raise pyfuse3.FUSEError(errno.ENOMEM)
         for draft in drafts:
             if draft.is_new and draft.is_held_by(thread):
                 self._retries.finish(self._retries.take(thread))
@@ -42,7 +45,7 @@ class Lookups:
         return tree.answer(parent, name, tree.node_for(parent, name, entry))
 
     async def _ask_slowly(self, parent: DirectoryNode, name: str) -> Entry | None:
-        return await trio.to_thread.run_sync(parent.directory.lookup, name, self._tree.plain_reader)
+        return await in_thread(parent.directory.lookup, name, self._tree.plain_reader)
 
     def pretend_to_create(self, parent: DirectoryNode, name: str, *kinds: type[Node]) -> EntryAttributes:
         """The event helper makes what is already there."""

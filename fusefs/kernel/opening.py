@@ -1,7 +1,10 @@
 """`open` and `create`: which discipline a write gets, and on which inode."""
 
+import contextlib
 import enum
+import functools
 import os
+from collections.abc import Callable
 
 import pyfuse3
 from pyfuse3 import FileInfo
@@ -134,28 +137,30 @@ class Opener:
             )
         if way is Way.ATOMIC:
             return self._start_draft(node, flags, thread, retry)
+        opening = self._in_place_opening(node.access, way)
         if may_retry and (node.gone or mount.tree.is_misnamed(node)):
-            raise self._retries.request(thread, Retry(node.path))
+            raise self._retries.request(thread, Retry(node.path, open_spare=opening))
         try:
-            handle = self._in_place_handle(
-                node, await self._open_in_place(node.path, node.access, way), thread
-            )
+            opened = await attempt(lambda: opening(node.path))
         except (NotFound, HardeningError):
             if may_retry:
-                raise self._retries.request(thread, Retry(node.path)) from None
-            raise
+                raise self._retries.request(thread, Retry(node.path, open_spare=opening)) from None
+            if retry is None or retry.spare is None:
+                raise
+            opened, retry.spare = retry.spare, None
+        handle = self._in_place_handle(node, opened, thread)
         if may_retry and not node.is_version(handle.file.opened):
             handle.file.close()
-            raise self._retries.request(thread, Retry(node.path))
+            raise self._retries.request(thread, Retry(node.path, open_spare=opening))
         return await self._start_in_place(handle, flags)
 
-    async def _open_in_place(
-        self, path: Path, access: Access, way: Way, create: int | None = None, exclusive: bool = False
-    ) -> Appender | OpenFile:
+    def _in_place_opening(
+        self, access: Access, way: Way, create: int | None = None, exclusive: bool = False
+    ) -> Callable[[Path], Appender | OpenFile]:
         publisher = self._mount.publisher
         opening = publisher.appender if way is Way.APPEND else publisher.open_in_place
-        return await attempt(
-            lambda: opening(path, create=create, exclusive=exclusive, allow_shared=access.allow_shared)
+        return functools.partial(
+            opening, create=create, exclusive=exclusive, allow_shared=access.allow_shared
         )
 
     def _in_place_handle(
@@ -206,9 +211,10 @@ class Opener:
         if current is not None:
             check_sole(path, current.mode, 1 if node.access.allow_shared else current.links)
             if not flags & os.O_TRUNC:
-                return Draft(
-                    self._mount, node, volume.open(path, allow_shared=node.access.allow_shared), None
-                )
+                with contextlib.suppress(NotFound):
+                    base = volume.open(path, allow_shared=node.access.allow_shared)
+                    return Draft(self._mount, node, base, None)
+                current = None
         staged = volume.stage(path, current.permissions if current else mode)
         draft = Draft(self._mount, node, staged, staged)
         draft.is_new = current is None
@@ -229,7 +235,7 @@ class Opener:
         if way is Way.ATOMIC:
             return self._create_draft(parent, name, place, mode, flags, thread)
         with mount.changes.making(path):
-            opened = await self._open_in_place(path, place.access, way, mode, exclusive)
+            opened = await attempt(lambda: self._in_place_opening(place.access, way, mode, exclusive)(path))
             found = opened.file.opened if isinstance(opened, Appender) else opened.opened
             mount.changes.named(parent, path, found)
         node = mount.tree.node_for(parent, name, File(path, found, place.access))

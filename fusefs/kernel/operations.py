@@ -19,10 +19,12 @@ from fusefs.kernel.generated import open_generated
 from fusefs.kernel.handles import Handle
 from fusefs.kernel.listings import Listing
 from fusefs.kernel.lookups import Lookups
+from fusefs.kernel.memory import Memory
 from fusefs.kernel.names import decode, encode
 from fusefs.kernel.nodes import DirectoryNode, FileNode, GeneratedNode, LeafNode, Node
 from fusefs.kernel.opening import Opener, register
 from fusefs.kernel.retries import Retries
+from fusefs.kernel.waiting import in_thread
 from fusefs.views.tree import Symlink, Unusable
 from storagev5.errors import NotFound, Refused, StoreError
 from storagev5.limits import MAX_SEGMENT_BYTES
@@ -44,6 +46,7 @@ class Operations(pyfuse3.Operations):
         self._handles = mount.handles
         self._helper = mount.events.helper_pid
         self.retries = Retries(mount)
+        self.memory = Memory(mount.nodes)
         self._lookups = Lookups(mount, self.retries)
         self._opener = Opener(mount, self.retries)
         self._setter = AttributeSetter(mount, self.retries)
@@ -60,6 +63,7 @@ class Operations(pyfuse3.Operations):
         return await self._lookups.lookup(self._directory(parent), decode(name), ctx.pid)
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        self.memory.forgetting()
         try:
             for ino, count in inode_list:
                 self._mount.tree.forget(ino, count)
@@ -110,12 +114,14 @@ class Operations(pyfuse3.Operations):
     @handler
     async def open(self, ino: int, flags: int, ctx: RequestContext) -> FileInfo:
         node, thread = self._nodes[ino], ctx.pid
-        retry = self.retries.take(thread)
+        retry = self.retries.take_for_open(thread, ino, flags)
         try:
             if type(node) is not FileNode or thread == self._helper:
                 return await self._open_other(node, flags, thread, may_retry=bool(thread) and retry is None)
             if self._mount.late_publishes:
                 await self._mount.wait_for_late_publish(node.path)
+            if flags & _WRITES and self._mount.moves.under_way:
+                await self._mount.moves.wait_for(node.path)
             draft = node.draft
             if draft is not None and ((retry and retry.joins is draft) or draft.is_held_by(thread)):
                 return await self._opener.join(node, draft, flags, thread)
@@ -125,6 +131,8 @@ class Operations(pyfuse3.Operations):
         finally:
             if retry is not None:
                 self.retries.finish(retry)
+            elif requested := self.retries.by_thread.get(thread):
+                requested.ino, requested.flags = ino, flags
 
     async def _open_other(self, node: Node, flags: int, thread: int, *, may_retry: bool) -> FileInfo:
         if thread == self._helper and isinstance(node, FileNode | GeneratedNode):
@@ -143,6 +151,9 @@ class Operations(pyfuse3.Operations):
             raise FUSEError(errno.EBUSY)
         directory = self._directory(parent)
         place = await self._entries.place_new(directory, decode(name), is_directory=False)
+        if self._mount.moves.under_way:
+            await self._mount.moves.wait_for(place.path)
+            place = await self._entries.place_new(directory, decode(name), is_directory=False)
         if self._mount.options.allow_other and self._mount.options.check_permissions and ctx.uid:
             # The kernel checked the directory alone, not a file that has come since its lookup.
             found = self._mount.volume.stat(place.path)
@@ -213,7 +224,7 @@ class Operations(pyfuse3.Operations):
         path = directory.mirror if directory.own is None else directory.own.path
         if path is not None:
             with contextlib.suppress(NotFound):
-                await trio.to_thread.run_sync(self._mount.volume.sync_directory, path)
+                await in_thread(self._mount.volume.sync_directory, path)
 
     @handler
     async def mkdir(self, parent: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:

@@ -7,6 +7,7 @@ import time
 import trio
 
 from fusefs.kernel.processes import own_descriptor
+from fusefs.kernel.waiting import working
 
 _SPIN_SECONDS = 150e-6
 
@@ -18,7 +19,8 @@ class PollBeforeSleep(trio.abc.Instrument):
         self._poll = watched.poll
 
     def before_io_wait(self, timeout: float) -> None:
-        if timeout:
+        # A worker thread needs the interpreter, and what it waits for takes longer than this.
+        if timeout and not working:
             poll, clock = self._poll, time.perf_counter
             deadline = clock() + _SPIN_SECONDS
             while not poll(0) and clock() < deadline:

@@ -2,9 +2,12 @@
 
 import contextlib
 import enum
+import errno
 import os
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+from storagev5.errors import IoFailure
 
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
@@ -29,6 +32,12 @@ class Close(enum.Enum):
 
 class _Executing(Exception):
     """A process is in the middle of exec, where most of its /proc files would block until it is done."""
+
+
+def _raise_own_failure(error: Exception) -> None:
+    """It tells nothing about the other process, and a guess could let a failing publish pass unreported."""
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO):
+        raise IoFailure(f"/proc: {error.strerror}", error.errno) from error
 
 
 def _read(path: str) -> bytes:
@@ -65,14 +74,17 @@ def identify(thread: int) -> Process | None:
         if fields[_EXIT_SIGNAL] == b"-1":
             pid = int(_read(f"/proc/{thread}/status").partition(b"\nTgid:")[2].split()[0])
             name, fields = _status(pid)
-    except (OSError, IndexError):
+    except (OSError, IndexError) as error:
+        _raise_own_failure(error)
         return None
     return Process(pid, fields[_START_TIME], os.fsdecode(name))
 
 
 def program(thread: int) -> str | None:
-    process = identify(thread)
-    return process and process.name
+    with contextlib.suppress(IoFailure):
+        process = identify(thread)
+        return process and process.name
+    return None
 
 
 def is_writing(pid: int, inodes: Collection[int]) -> bool:
@@ -145,7 +157,8 @@ def classify_close(opener: Process, inodes: Collection[int], opened_at: int) -> 
         if _is_dying_of_a_signal(opener.pid, fields):
             return Close.KILLED
         return Close.NOT_LAST if _family_is_writing(opener.pid, fields, inodes, opened_at) else Close.LAST
-    except (OSError, IndexError, ValueError, _Executing):
+    except (OSError, IndexError, ValueError, _Executing) as error:
+        _raise_own_failure(error)
         return Close.UNKNOWN
 
 
@@ -164,7 +177,8 @@ def is_locked(inodes: Collection[int]) -> bool:
     try:
         with open("/proc/locks", "rb") as table:
             locks = table.read()
-    except OSError:
+    except OSError as error:
+        _raise_own_failure(error)
         return False
     return any(b":%d " % ino in locks for ino in inodes)
 

@@ -1,0 +1,45 @@
+"""Gives memory back to the system once the kernel has forgotten most of its inodes."""
+
+import ctypes
+import gc
+from typing import Any
+
+import trio
+
+from fusefs.kernel.nodes import Nodes
+
+_WORTH_IT = 2000
+_QUIET_SECONDS = 0.2
+
+
+def _shrink(table: dict[Any, Any]) -> None:
+    """A dict keeps the size that it once had."""
+    kept = dict(table.items())
+    table.clear()
+    table.update(kept)
+
+
+class Memory:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._peak = 0
+        self._wanted = trio.Event()
+
+    def forgetting(self) -> None:
+        self._peak = max(self._peak, len(self._nodes.by_ino))
+        if self._peak > _WORTH_IT:
+            self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            await trio.sleep(_QUIET_SECONDS)
+            self._wanted = trio.Event()
+            if len(self._nodes.by_ino) < self._peak // 2:
+                self._peak = 0
+                _shrink(self._nodes.by_ino)
+                _shrink(self._nodes.by_path)
+                gc.collect()
+                # Only glibc has this, and only glibc needs it.
+                if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                    trim(0)
