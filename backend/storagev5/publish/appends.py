@@ -1,8 +1,6 @@
 """Appends that keep records whole."""
 
-import contextlib
-
-from storagev5.errors import IoFailure, NotFound, TooLarge
+from storagev5.errors import IoFailure, IsDirectory, NotFound, TooLarge
 from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
@@ -16,7 +14,7 @@ def check_record_size(path: Path, size: int) -> None:
 class Appender:
     """Adds to whichever file has the name, so that it follows a compaction or a rewrite."""
 
-    __slots__ = ("_json_lines", "_volume", "file", "path")
+    __slots__ = ("_json_lines", "_volume", "closes_replaced", "file", "path")
 
     def __init__(self, volume: Volume, path: Path, file: OpenFile, json_lines: bool) -> None:
         self._volume = volume
@@ -24,22 +22,34 @@ class Appender:
         self.path: Path | None = path
         """None once the name is known to be gone."""
         self.file = file
+        self.closes_replaced = True
+        """Off for an owner that uses `file` on another thread than it appends on."""
 
     def append(self, data: bytes) -> Stat:
-        path = self.path
-        if path is None:
-            return self._add(data, self.file.stat())
-        with contextlib.ExitStack() as held:
+        path, is_locked = self.path, False
+        if path is not None:
             try:
-                held.enter_context(self._volume.lock(path))
-            except NotFound:
-                return self._add(data, self.file.stat())  # Its directory is gone, and so is the name.
-            current = self._volume.stat(path)
-            if current is not None and (current.id != self.file.opened.id or current.links > 1):
-                replacement = self._volume.open_in_place(path, append=True)
-                self.file.close()
-                self.file, current = replacement, replacement.opened
-            return self._add(data, current or self.file.stat())
+                with self._volume.lock(path):
+                    is_locked = True
+                    return self._add(data, self._follow(path) or self.file.stat())
+            except NotFound:  # Before the lock: its directory is gone, and so is the name.
+                if is_locked:
+                    raise
+        return self._add(data, self.file.stat())
+
+    def _follow(self, path: Path) -> Stat | None:
+        """Move to the file that has the name. None if there is none."""
+        current = self._volume.stat(path)
+        if current is None or (current.id == self.file.opened.id and current.links < 2):
+            return current
+        try:
+            replacement = self._volume.open_in_place(path, append=True)
+        except (NotFound, IsDirectory):
+            return None
+        if self.closes_replaced:
+            self.file.close()
+        self.file = replacement
+        return replacement.opened
 
     def _add(self, data: bytes, current: Stat) -> Stat:
         torn = self._json_lines and current.size and self.file.read(current.size - 1, 1) != b"\n"

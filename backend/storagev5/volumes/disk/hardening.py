@@ -1,6 +1,5 @@
 """Opens a leaf so that the bytes behind the descriptor are those of this name and no other."""
 
-import contextlib
 import os
 import stat
 import time
@@ -75,8 +74,10 @@ def _is_still_there(directory_fd: int, leaf: str, opened: os.stat_result) -> boo
     if time.time_ns() - opened.st_ctime_ns < _RECENT_NS:
         # While a hard link is being removed, its name still resolves and the count is already one.
         # Renaming a name onto itself changes nothing, and waits for that removal to end.
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105, since `suppress` would cost as much as the call
             os.rename(leaf, leaf, src_dir_fd=directory_fd, dst_dir_fd=directory_fd)
+        except OSError:
+            pass
     now = os.lstat(leaf, dir_fd=directory_fd)
     if now.st_ctime_ns != opened.st_ctime_ns and now.st_mtime_ns == opened.st_mtime_ns:
         return False  # Perhaps unlinked and linked again.

@@ -118,7 +118,9 @@ class DiskWatcher(Watcher):
 
     def read(self) -> list[Change]:
         changes = []
-        for watch, mask, _, name in self._inotify.read(timeout=0) if self._inotify else ():
+        events = self._inotify.read(timeout=0) if self._inotify else []
+        # A busy file repeats its events. The last of each keeps the order that tells how things ended.
+        for watch, mask, _, name in reversed(dict.fromkeys(reversed(events))):
             if mask & _LOST:
                 changes.append(Change(ChangeKind.LOST, ()))
             elif mask & _IGNORED:
