@@ -30,4 +30,6 @@ def check_doctor_mends(store, root):
     assert report.remaining == []
     assert not report.findings or examine(store).findings == []
     # An empty one is spared for a second, since its writer may be about to lock it.
-    assert not [file for file in staging_files(root) if file.stat().st_size]
+    for file in staging_files(root):
+        assert not file.stat().st_size
+        file.unlink()
