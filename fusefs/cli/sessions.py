@@ -42,17 +42,19 @@ def sessions(
     """List sessions by title, newest first."""
     from storagev5 import open_store
     from storagev5.domains.sessions import Catalog, list_sessions
+    from storagev5.domains.sessions.listing import project_directories
 
     with open_store(root, follow_links=follow_links) as store, _progress() as progress:
         found = list_sessions(
             Catalog(store.publisher), project=project, search=search, everything=everything, progress=progress
         )
+        directories = {} if as_json else project_directories(store.layout, found)
     if as_json:
         # One session a line: indenting thousands of them would take longer than finding them.
         print("[" + ",".join(f"\n  {json.dumps(_as_json(session))}" for session in found) + "\n]")
     elif found:
         header = ["UPDATED", "ID", "MESSAGES", "OUTPUT TOKENS", "PROJECT", "TITLE", *["MATCH"] * bool(search)]
-        print_table(header, (_as_row(session)[: len(header)] for session in found))
+        print_table(header, (_as_row(session, directories)[: len(header)] for session in found))
     else:
         print("no sessions", file=sys.stderr)
     if damaged := [session.id for session in found if session.summary.bad_lines]:
@@ -77,7 +79,7 @@ def _progress() -> "Iterator[Progress]":
         yield report
 
 
-def _as_row(session: "Session") -> list[object]:
+def _as_row(session: "Session", directories: dict[str, str]) -> list[object]:
     summary = session.summary
     title = " ".join((summary.title or "(untitled)").split())
     return [
@@ -85,7 +87,7 @@ def _as_row(session: "Session") -> list[object]:
         session.id,
         summary.messages,
         f"{summary.tokens[1]:,}",
-        os.path.basename(summary.cwd or "")[:40] or session.project[-40:],
+        os.path.basename(directories.get(session.project) or summary.cwd or "")[:40] or session.project[-40:],
         title if len(title) <= _TITLE_CHARACTERS else title[: _TITLE_CHARACTERS - 1] + "…",
         session.match,
     ]

@@ -103,6 +103,13 @@ def test_a_warm_listing_opens_no_domain(disk, root, log):
     assert "hello" in done.stdout and "storagev5.domains.spec" not in done.stderr
 
 
+def test_a_sandboxed_session_is_shown_under_the_host_s_project(root, tmp_path):
+    (project := tmp_path / "shop").mkdir()
+    (root / ".claude.json").write_text(json.dumps({"projects": {str(project): {}}}))
+    write_log(root / "projects" / project_key(project) / f"{SESSION}.jsonl", [prompt("hi", cwd="/workspace")])
+    assert run_statefs(root, "sessions").stdout.split()[-2:] == ["shop", "hi"]
+
+
 def test_a_project_is_named_by_its_directory(disk, root, log, tmp_path, monkeypatch):
     write_log(log, [prompt("elsewhere")])
     write_log(root / "projects" / project_key(tmp_path) / f"{OTHER}.jsonl", [prompt("here")])

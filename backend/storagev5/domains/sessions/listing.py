@@ -6,7 +6,8 @@ from storagev5.domains.projcache.projections import Summary
 from storagev5.domains.sessions.catalog import Catalog, Progress, Transcripts
 from storagev5.domains.sessions.search import Search
 from storagev5.domains.sessions.transcripts import is_agent, project_names, transcripts_of
-from storagev5.keys.projects import project_key
+from storagev5.keys.layout import Layout
+from storagev5.keys.projects import encode_project, project_key
 from storagev5.volumes.protocol import Path, Volume
 
 
@@ -65,6 +66,16 @@ def list_sessions(
     sessions = _with_unmarked_forks(sessions)
     sessions.sort(key=lambda session: (-session.updated, session.project, session.id))
     return _matching(catalog.volume, sessions, Search(search), progress) if search else sessions
+
+
+def project_directories(layout: Layout, sessions: list[Session]) -> dict[str, str]:
+    """Each project's directory, where known. A sandboxed session's `cwd` is not the one it is filed under."""
+    seen = dict.fromkeys((session.project, session.summary.cwd) for session in sessions)
+    found = {project: cwd for project, cwd in seen if cwd and encode_project(cwd) == project}
+    if any(project not in found for project, _ in seen):
+        listed = layout.anchors.projects.unambiguous()
+        found = {project: path[0] for path, project in listed.items() if path} | found
+    return found
 
 
 def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, Summary]) -> Session:
