@@ -11,7 +11,8 @@ def printable(text: str) -> str:
 
 
 def is_json_object(text: bytes) -> bool:
+    """As the client judges it. Left alone, `json` would also take UTF-16 and NaN, which `int` refuses."""
     try:
-        return isinstance(json.loads(text, parse_int=str), dict)
+        return isinstance(json.loads(text.decode("utf-8-sig"), parse_int=str, parse_constant=int), dict)
     except (ValueError, RecursionError):
         return False

@@ -193,3 +193,11 @@ def test_text_and_json_read_past_a_bom_and_name_the_key_when_broken(store):
         store.update_text(KEY, str.upper)
     with pytest.raises(errors.Malformed, match=KEY):
         store.read(KEY).json()
+
+
+@pytest.mark.parametrize("text", [b'{"cost": NaN}', b'{"a": -Infinity}', '{"a": 1}'.encode("utf-16")])
+def test_what_only_python_parses_never_replaces_the_global_config(store, text):
+    store.write("globalConfig/config.json", b'\xef\xbb\xbf{"oauthAccount": "me"}\r\n')
+    with pytest.raises(errors.Malformed):
+        store.write("globalConfig/config.json", text)
+    assert store.read("globalConfig/config.json").json() == {"oauthAccount": "me"}
