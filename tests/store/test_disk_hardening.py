@@ -129,6 +129,25 @@ def test_a_hard_link_swapped_in_is_not_copied_for_undo(disk_store, directory, ou
     assert disk_store.publisher.versions.all() == []
 
 
+def test_deleting_a_hard_link_brings_no_outside_bytes_into_undo(disk_store, directory, outside, monkeypatch):
+    leaf, slot = directory / "a.md", disk_store.publisher._keeper.slot
+    leaf.hardlink_to(outside / "a.md")
+    for remove, target in ((disk_store.delete, KEY), (disk_store.delete_scope, "memory/p")):
+        with pytest.raises(errors.SharedInode):
+            remove(target)
+
+    def swap_after(*args):
+        leaf.unlink()
+        leaf.hardlink_to(outside / "a.md")
+        return slot(*args)
+
+    leaf.unlink()
+    leaf.write_text("mine")
+    monkeypatch.setattr(disk_store.publisher._keeper, "slot", swap_after)
+    disk_store.delete(KEY)
+    assert (leaf.exists(), disk_store.publisher.versions.all()) == (False, [])
+
+
 def test_a_leaf_that_never_stays_is_leaf_moved(disk_store, directory, monkeypatch):
     disk_store.write(KEY, "x")
     real_open = os.open

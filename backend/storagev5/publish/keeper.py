@@ -111,6 +111,13 @@ class Keeper:
         # Else a power cut could find the change made, and the copy still without its name.
         self._volume.sync_directory(slot.stored[:-1])
 
+    def drop_if_swapped(self, slot: Slot) -> None:
+        """A link that took the file's place just before the move must not become a version."""
+        with contextlib.suppress(StoreError):
+            moved = self._volume.stat(slot.stored)
+            if moved and moved.id != slot.old.id and (moved.links > 1 or not moved.is_file):
+                self._volume.remove(slot.stored)
+
     def settle(self, slot: Slot) -> None:
         """After an exchange. If this fails, the name that the version has still identifies it."""
         with contextlib.suppress(StoreError):

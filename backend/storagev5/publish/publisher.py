@@ -193,6 +193,7 @@ class Publisher:
         *,
         program: str | None = None,
         keep: Keep = Keep.BY_KIND,
+        allow_shared: bool = True,
     ) -> None:
         with self.volume.lock(path):
             current = self.volume.stat(path)
@@ -203,6 +204,8 @@ class Publisher:
                 # Of a followed link only the link goes, and its target stays where it is.
                 if not self._is_followed_link(path):
                     slot = self._keeper.slot(path, current, Reason.DELETED, program, keep)
+                if slot is not None and not allow_shared:
+                    check_sole(path, slot.old.mode, slot.old.links)
                 moved = slot is not None and self._move_or_copy(path, slot)
             except IoFailure as error:
                 if keep is Keep.ALWAYS or not is_disk_full(error):
@@ -213,6 +216,8 @@ class Publisher:
                 )
             if not moved:
                 self.volume.remove(path)
+            elif slot is not None and not allow_shared:
+                self._keeper.drop_if_swapped(slot)
         self._keeper.filled(slot)
 
     def _move_or_copy(self, path: Path, slot: Slot) -> bool:

@@ -34,7 +34,7 @@ class Scopes(StoreBase):
         removed, directories = 0, set()
         for entry in self.walk(scope):
             with contextlib.suppress(NotFound):
-                self.publisher.remove(entry.path, program=self.program)
+                self.publisher.remove(entry.path, program=self.program, allow_shared=False)
                 removed += 1
                 directories.add(entry.path[:-1])
         for directory in directories:

@@ -40,9 +40,8 @@ def _chunks(data: bytes | str | Iterable[bytes]) -> Iterable[bytes]:
 
 def plain_precondition(precondition: object) -> IfAbsent | IfMatch | None:
     if isinstance(precondition, IfMatch):
-        return IfMatch(
-            str(precondition.version).partition("+")[0]
-        )  # A witness's version has more after a plus.
+        # A witness's version has more after a plus.
+        return IfMatch(str(precondition.version).partition("+")[0])
     if precondition is None or isinstance(precondition, IfAbsent):
         return precondition
     raise InvalidArgument(
@@ -141,7 +140,7 @@ class Values(StoreBase):
             raise not_regular(path)
         try:
             with client_lock(self.volume, path) if condition else contextlib.nullcontext():
-                self.publisher.remove(path, condition, program=self.program)
+                self.publisher.remove(path, condition, program=self.program, allow_shared=False)
         except NotFound:
             if condition is not None:
                 condition.check(path, None)
