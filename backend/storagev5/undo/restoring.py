@@ -7,17 +7,14 @@ from typing import NamedTuple
 from storagev5.errors import AlreadyExists, InvalidArgument, NotFound, Refused, StoreError
 from storagev5.keys.rules import quote
 from storagev5.publish.client_locks import client_lock
-from storagev5.publish.files import copy_bytes, make_directories, same_bytes, stamp
+from storagev5.publish.files import copy_bytes, make_directories, stamp
 from storagev5.publish.keeper import Keep
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.publish.publisher import Publisher
 from storagev5.publish.version_names import Reason, Version
-from storagev5.text import is_json_object
+from storagev5.undo.choosing import CONFIGURATION, RESTORER, choose
 from storagev5.undo.selection import Selection, name_of
 from storagev5.volumes.protocol import ASIDE, PRIVATE, Path, is_outside
-
-_PROGRAM = "statefs restore"
-_LOCKED_BY_CLIENT = ("settings", "globalConfig")
 
 
 class Restoration(NamedTuple):
@@ -83,19 +80,7 @@ def _choose(publisher: Publisher, selection: Selection, version_id: str | None) 
         )
     if not values or (selection.under and selection.under[0] > values[0]):
         return None
-    return next((version for version in values if _is_worth_restoring(publisher, version)), values[0])
-
-
-def _is_worth_restoring(publisher: Publisher, version: Version) -> bool:
-    """Programs rewrite files unchanged, and a broken global config would only be refused."""
-    with publisher.volume.open(version.stored, allow_shared=True) as earlier:
-        if publisher.layout.traits(version.path).global_config and not is_json_object(earlier.read_all()):
-            return False
-        try:
-            with publisher.volume.open(version.path, allow_shared=True) as present:
-                return not same_bytes(earlier, present)
-        except NotFound:
-            return True
+    return choose(publisher, values)
 
 
 def _last_removed(newest_first: list[Version]) -> list[Version]:
@@ -149,7 +134,7 @@ def _bring_back(publisher: Publisher, version: Version, precondition: IfAbsent |
     ):
         copy_bytes(earlier, staged)
         stamp(staged)
-        with client_lock(volume, path) if traits.namespace in _LOCKED_BY_CLIENT else contextlib.nullcontext():
+        with client_lock(volume, path) if traits.namespace in CONFIGURATION else contextlib.nullcontext():
             publisher.publish(
-                staged, path, precondition, program=_PROGRAM, allow_shared=True, keep=Keep.ALWAYS
+                staged, path, precondition, program=RESTORER, allow_shared=True, keep=Keep.ALWAYS
             )
