@@ -13,6 +13,7 @@ from storagev5.publish.preconditions import IfAbsent
 from storagev5.publish.publisher import Publisher
 from storagev5.publish.version_names import Reason, Version
 from storagev5.undo.choosing import CONFIGURATION, RESTORER, choose
+from storagev5.undo.continuing import restore_before_continuation
 from storagev5.undo.selection import Selection, name_of
 from storagev5.volumes.protocol import ASIDE, PRIVATE, Path, is_outside
 
@@ -59,7 +60,8 @@ def restore(
         except StoreError as error:
             outcome.failed.append((name, error))
     if chosen:
-        _bring_back(publisher, chosen, None, dry_run)
+        if dry_run or version_id or not restore_before_continuation(publisher, chosen):
+            _bring_back(publisher, chosen, None, dry_run)
         outcome.restored.append((name_of(publisher.layout, chosen.path), chosen))
     return outcome
 
