@@ -82,12 +82,18 @@ def versions(
         for key, v, gone in listed
     )
     print_table(("ID", "WHEN", "WHAT", "SIZE", "BY", "KEY", "KEYS THAT VANISHED"), rows)
+    if any(earlier.vanished for earlier in listed):
+        print("`statefs restore KEY --field NAME` puts one back, and leaves the rest as it is now.")
 
 
 @app.command()
 def restore(
     target: Annotated[str, typer.Argument(metavar="KEY|SCOPE")],
     version: VersionId = None,
+    fields: Annotated[
+        list[str] | None,
+        typer.Option("--field", metavar="NAME", help="Only this top-level JSON key. May be repeated."),
+    ] = None,
     dry_run: DryRun = False,
     root: Root = None,
     follow_links: FollowLinks = None,
@@ -95,14 +101,19 @@ def restore(
 ) -> None:
     """Bring back a key's latest earlier version, or all that was deleted in a scope."""
     with _publisher(root, follow_links) as publisher, progress_bar("Restoring") as report:
-        outcome = undo.restore(publisher, _named(target), version, dry_run=dry_run, progress=report)
+        if fields:
+            sources = undo.restore_fields(publisher, _named(target), fields, version, dry_run=dry_run)
+            outcome = undo.Restoration([(target, one) for one in dict.fromkeys(sources.values())], [], [])
+        else:
+            outcome = undo.restore(publisher, _named(target), version, dry_run=dry_run, progress=report)
     if as_json:
         restored = [_describe(*pair) for pair in outcome.restored]
         failed = [{"key": key, "error": str(error)} for key, error in outcome.failed]
         print_json({"restored": restored, "present": outcome.present, "failed": failed, "dryRun": dry_run})
     else:
         for key, earlier in outcome.restored:
-            print(f"{'Would restore' if dry_run else 'Restored'} {printable(key)} from version {earlier.id}")
+            what = f"part of {key}" if fields else key
+            print(f"{'Would restore' if dry_run else 'Restored'} {printable(what)} from version {earlier.id}")
         for key in outcome.present:
             print(f"Left {printable(key)}, which is there again; `restore KEY` replaces it")
         for key, error in outcome.failed:

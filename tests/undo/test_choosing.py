@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from storagev5 import undo
+from storagev5 import open_store, undo
+from tests.support.publishing import run_statefs
 
 CONFIG, SETTINGS = "globalConfig/config.json", "settings/user.json"
 
@@ -69,3 +70,18 @@ def test_a_version_named_by_its_id_comes_back_as_it_was(store):
     write_each(store, TRANSCRIPT, messages(1, 2), messages(3))
     (version,) = store.publisher.versions.all()
     assert restored(store, TRANSCRIPT, version_id=version.id).text == messages(1, 2)
+
+
+def test_a_field_comes_back_beside_what_has_changed_since(root):
+    with open_store(root) as store:
+        hooks = {"hooks": {"Stop": []}}
+        write_each(
+            store, SETTINGS, {"hooks": {}}, {"model": "a"} | hooks, {"model": "b"}, "{", {"model": "c"}
+        )
+        run_statefs(root, "restore", SETTINGS, "--field", "hooks", "--dry-run")
+        run_statefs(root, "restore", SETTINGS, "--field", "hooks", "--field", "never", status=4)
+        run_statefs(root, "restore", "settings", "--field", "hooks", status=2)
+        assert store.read(SETTINGS).json() == {"model": "c"}
+        run_statefs(root, "restore", SETTINGS, "--field", "hooks")
+        assert store.read(SETTINGS).json() == {"model": "c"} | hooks
+        assert restored(store, SETTINGS).json() == {"model": "c"}

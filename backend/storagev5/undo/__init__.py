@@ -2,6 +2,7 @@
 
 from storagev5.publish.retention import Retention
 from storagev5.publish.version_names import Reason, Version
+from storagev5.undo.fields import restore_fields
 from storagev5.undo.listing import Earlier, list_versions, read_version
 from storagev5.undo.purging import purge
 from storagev5.undo.restoring import Restoration, restore
@@ -16,4 +17,5 @@ __all__ = [
     "purge",
     "read_version",
     "restore",
+    "restore_fields",
 ]
