@@ -190,19 +190,20 @@ class Tree:
             nodes.by_path[path] = node
         return node
 
-    def update_directory(self, node: DirectoryNode, directory: Directory) -> None:
+    def update_directory(self, node: DirectoryNode, directory: Directory, *, asked: bool = False) -> None:
         node.directory = directory
-        if self.nodes.describe(node, directory.stat) and not node.outdated:
+        if self.nodes.describe(node, directory.stat) and not node.outdated and not asked:
             invalidate_attributes(node)
         node.outdated = False
 
     def refresh_directory(self, node: DirectoryNode) -> None:
+        """For an answer to the kernel, which would drop one that crossed an invalidation."""
         if node is self.root:
-            self.update_directory(node, self._view(self.plain_reader))
+            self.update_directory(node, self._view(self.plain_reader), asked=True)
         elif node.names and not node.names[0][0].directory.slow:
             entry = self.ask(*node.names[0])
             if isinstance(entry, Directory) and entry.mirror == node.directory.mirror:
-                self.update_directory(node, entry)
+                self.update_directory(node, entry, asked=True)
 
     def outdate(self, node: DirectoryNode) -> None:
         """Its entries have changed."""
