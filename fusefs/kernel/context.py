@@ -73,3 +73,4 @@ class Mount:
     def close(self) -> None:
         self.events.close()
         self.watcher.close()
+        self.tree.root.directory.unmounted()

@@ -124,6 +124,9 @@ class Directory(abc.ABC):
     def mounted(self, unlisted_bytes: Callable[[], int]) -> None:  # noqa: B027
         """Called once, on the top directory. The function measures open files that have no name."""
 
+    def unmounted(self) -> None:  # noqa: B027
+        """Called once, on the top directory, after the last write."""
+
     def names_for(self, mirrored_name: str) -> Iterable[str]:
         """The names here that a change to this name of the mirror concerns. Must be quick."""
         return (mirrored_name,)

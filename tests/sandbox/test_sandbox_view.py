@@ -75,7 +75,7 @@ def test_the_private_layout_is_that_of_format_1(view, host):
         "name": "",
     }
     assert (home / "root/sessions/7.json").read_text() == "{}"
-    assert (home / "ledger/plans/mine.md").is_dir()
+    assert (home / "ledger/plans/mine.md").is_file()
 
 
 def test_a_session_directory_goes_only_when_its_private_part_is_empty(view, host):
@@ -182,6 +182,36 @@ def test_what_it_creates_is_shared_until_it_is_gone(sandboxed, host, name):
     put(host.root / name, MARKER)
     view.stop()
     assert not (sandboxed() / name).exists()
+
+
+@pytest.mark.parametrize("name", ["plans/mine.md", "tasks/team-of-mine/1.json"])
+@pytest.mark.parametrize("running", [False, True], ids=["stopped", "running and not looking"])
+def test_a_name_that_the_host_uses_again_unseen_is_the_hosts(sandboxed, host, name, running):
+    view = sandboxed()
+    put(view / name, "mine")
+    view.stop()
+    view = sandboxed() if running else None
+    (host.root / name).unlink()
+    put(host.root / name, MARKER)
+    view = view or sandboxed()
+    assert MARKER.encode() not in read_everything(view)
+    assert put(view / name, "mine again").read_text() == "mine again"
+    assert (host.root / name).read_text() == MARKER
+
+
+def test_a_plan_stays_shared_through_edits_and_runs(sandboxed, host):
+    name, view = "plans/mine.md", sandboxed()
+    put(view / name, "first")
+    put(view / name, "written just before the end")
+    view.stop()
+    view = sandboxed()
+    assert (view / name).read_text() == "written just before the end"
+    put(host.root / "next", "replaced on the host").rename(host.root / name)
+    eventually(lambda: (view / name).read_text() == "replaced on the host")
+    assert (sandboxed() / name).read_text() == "replaced on the host"
+    view.stop()
+    put(host.root / name, "edited in place")
+    assert (sandboxed() / name).read_text() == "edited in place"
 
 
 def test_naming_what_is_anothers_reveals_nothing(view, host):

@@ -48,7 +48,7 @@ class Sandbox:
     def _holdings(self) -> Iterator[Path]:
         yield self.spec.private_root
         yield "projects", self.spec.host_key
-        yield from (path for path in self.ledger.paths() if len(path) == 2)
+        yield from (path for path in self.ledger.paths() if len(path) == 2 and self.ledger.owns(path))
         if self.spec.share_credentials:
             yield (".credentials.json",)
 

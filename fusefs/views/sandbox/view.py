@@ -89,6 +89,9 @@ class MixedDirectory(Directory):
     def mounted(self, unlisted_bytes: Callable[[], int]) -> None:
         self._sandbox.unlisted_bytes = unlisted_bytes
 
+    def unmounted(self) -> None:
+        self._sandbox.ledger.close()
+
     def _rule_for(self, name: str) -> Rule:
         return self._sandbox.policy.rule_for(self._shown + name)
 
@@ -124,7 +127,7 @@ class MixedDirectory(Directory):
 
     def _shared(self, name: str, rule: Rule, found: Stat | None, reader: Reader) -> Entry | None:
         sandbox, path, treatment = self._sandbox, self._host_path(name), rule.treatment
-        if treatment is Treatment.OWNED and not self._is_owned(path, found, reader):
+        if treatment is Treatment.OWNED and not sandbox.ledger.follows(path, found, reader):
             return self._private(name, reader)
         if found is not None and sandbox.leads_astray(path):
             return Symlink(name, found, link_refusal(path))
@@ -143,14 +146,6 @@ class MixedDirectory(Directory):
         if treatment is Treatment.TRANSLATED:
             return Generated(found, partial(sandbox.configuration.translated, path))
         return guarded_entry(name, path, found, sandbox.access(rule))
-
-    def _is_owned(self, path: Path, found: Stat | None, reader: Reader) -> bool:
-        ledger = self._sandbox.ledger
-        if reader.stat(ledger.mark_of(path)) is None:
-            return False
-        if found is None:
-            ledger.strike(path)
-        return found is not None
 
     def place_new(self, name: str, *, is_directory: bool) -> Place:
         sandbox, rule, path = self._sandbox, self._writable_rule(name), self._host_path(name)
