@@ -41,6 +41,18 @@ def test_a_session_comes_back_whole(publisher, root, target):
     assert not (root / "projects/q").exists()
 
 
+@pytest.mark.parametrize("target", ["transcript/p/s.jsonl", "transcript/p", "transcript"])
+def test_purging_a_deleted_session_leaves_none_of_its_files(publisher, root, target):
+    for path in [*SESSION, "projects/p/memory/m.md", "projects/p/live/tool-results/t.txt"]:
+        plant(root, path, path.encode())
+        publisher.remove(at(path))
+    put(publisher, "projects/p/live.jsonl", b"1")
+    put(publisher, "projects/p/live.jsonl", b"2")
+    undo.purge(publisher, target)
+    left = {path for path, _, _ in kept(publisher)} - {"projects/p/live.jsonl"}
+    assert left == {"projects/p/memory/m.md", "projects/p/live/tool-results/t.txt"}
+
+
 def test_a_scope_restores_what_is_missing_and_goes_on_past_a_failure(publisher, root):
     for name, data in {"__init__.py": b"", "back.md": b"old", "blocked/f": b"f", "run": b"#!"}.items():
         plant(root, f"skills/a/{name}", data, 0o755)

@@ -11,9 +11,13 @@ from storagev5.undo.selection import Selection
 def purge(
     publisher: Publisher, target: object = None, version_id: str | None = None, *, dry_run: bool = False
 ) -> list[Version]:
-    """Those of a key, of a scope or of everything. Present values stay."""
+    """Those of a key, a scope or everything, and of deleted transcripts' sidecars. Present values stay."""
     selection = Selection(publisher, target)
-    chosen = selection.versions if version_id is None else [selection.with_id(version_id)]
+    if version_id is None:
+        deleted = [version for version in selection.versions if version.was_removed]
+        chosen = sorted({*selection.versions, *selection.of_sessions(deleted)}, reverse=True)
+    else:
+        chosen = [selection.with_id(version_id)]
     if not dry_run:
         publisher.versions.remove(chosen)
         with contextlib.suppress(Malformed):

@@ -42,7 +42,7 @@ def restore(
     wanted = [] if chosen else _last_removed(selection.under)
     missing = _still_missing(publisher, wanted, outcome)
     returning = [chosen] if chosen and chosen.was_removed else missing
-    companions = _still_missing(publisher, _companions(publisher, selection, returning), outcome)
+    companions = _still_missing(publisher, _companions(selection, returning), outcome)
     # Companions first: a transcript that is back tells a repeated command that its session is done.
     batch = list(dict.fromkeys(companions + missing))
     if not (chosen or batch or outcome.present or outcome.failed):
@@ -106,16 +106,11 @@ def _still_missing(publisher: Publisher, versions: list[Version], outcome: Resto
     return missing
 
 
-def _companions(publisher: Publisher, selection: Selection, versions: list[Version]) -> list[Version]:
-    """Sidecars and subagents' transcripts lie in a directory named as their session's transcript."""
-    sessions = {
-        (*path[:2], path[2].removesuffix(".jsonl"))
-        for path in (version.path for version in versions)
-        if len(path) == 3 and publisher.layout.traits(path).namespace == "transcript"
-    }
+def _companions(selection: Selection, versions: list[Version]) -> list[Version]:
     known = {version.path for version in selection.under}
-    inside = [v for v in selection.everything if v.path[:3] in sessions and v.path[2] != "memory"]
-    return [version for version in _last_removed(inside) if version.path not in known]
+    return [
+        version for version in _last_removed(selection.of_sessions(versions)) if version.path not in known
+    ]
 
 
 def _bring_back(publisher: Publisher, version: Version, precondition: IfAbsent | None, dry_run: bool) -> None:

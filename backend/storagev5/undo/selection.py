@@ -49,6 +49,15 @@ class Selection:
         """Newest first."""
         return sorted(self.at + self.under, reverse=True) if self.at else self.under
 
+    def of_sessions(self, transcripts: list[Version]) -> list[Version]:
+        """Sidecars and subagents' transcripts lie in a directory named as their session's transcript."""
+        sessions = {
+            (*path[:2], path[2].removesuffix(".jsonl"))
+            for path in {version.path for version in transcripts}
+            if len(path) == 3 and self._layout.traits(path).namespace == "transcript"
+        }
+        return [v for v in self.everything if v.path[:3] in sessions and v.path[2] != "memory"]
+
     def with_id(self, version_id: str) -> Version:
         for version in self.versions:
             if version.id == version_id:
