@@ -20,6 +20,7 @@ from storagev5.keys.scopes import Scope
 from storagev5.keys.traits import Discipline
 from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.publish.preconditions import IfAbsent, IfMatch
+from storagev5.publish.publisher import check_value_size
 from storagev5.store import Entry, Store, Value, open_store
 from storagev5.text import printable
 from storagev5.volumes.protocol import COPY_BYTES
@@ -135,10 +136,18 @@ def put(
     precondition = IfAbsent() if if_absent else None if if_match is None else IfMatch(if_match)
     chunks = iter(lambda: sys.stdin.buffer.read(COPY_BYTES), b"")
     with open_store(root, follow_links=follow_links, program="statefs put") as store:
+        path = store.layout.locate(key)
+        check_value_size(path, _input_size(), store.layout.traits(path))
         permissions = None if mode is None else int(mode, 8)
         version = store.write(key, chunks, precondition=precondition, publish=publish, mode=permissions)
     if as_json:
         print_json({"key": key, "version": version})
+
+
+def _input_size() -> int:
+    """0 for a pipe."""
+    size = os.fstat(0).st_size
+    return size and size - os.lseek(0, 0, os.SEEK_CUR)
 
 
 def _input_batches(json_lines: bool) -> Iterator[list[bytes]]:

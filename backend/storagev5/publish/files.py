@@ -5,6 +5,7 @@ import operator
 import time
 
 from storagev5.errors import AlreadyExists, IoFailure, NotFound
+from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.volumes.protocol import (
     Attributes,
     OpenFile,
@@ -84,8 +85,7 @@ def lasting_id(found: Stat) -> int:
 
 def read_if_present(volume: Volume, path: Path) -> bytes | None:
     try:
-        with volume.open(path, allow_shared=True) as file:
-            return file.read_all()
+        return volume.read(path, MAX_VALUE_BYTES, True)[0]
     except NotFound:
         return None
 

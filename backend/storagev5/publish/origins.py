@@ -5,6 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
+from storagev5.errors import TooLarge
 from storagev5.keys.classify import ROOT_SECRETS
 from storagev5.keys.layout import Layout
 from storagev5.keys.parsing import SHAPES_BY_TOP
@@ -62,10 +63,16 @@ def fingerprint(found: Stat) -> str:
 def read_origins(volume: Volume) -> Origins:
     try:
         fields = json.loads(read_if_present(volume, ORIGINS) or b"{}")
-        moves = [Move(tuple(now), tuple(before), int(when)) for now, before, when in fields.get("moves", ())]
-        return Origins(tuple(moves), tuple(fields.get("secrets", ())))
-    except (ValueError, TypeError, AttributeError):
+        moves = [Move(_path(now), _path(before), int(when)) for now, before, when in fields.get("moves", ())]
+        return Origins(tuple(moves), tuple(map(str, fields.get("secrets", ()))))
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError, TooLarge):
         return Origins()
+
+
+def _path(segments: list[str]) -> Path:
+    if not segments or not all(type(segment) is str and segment for segment in segments):
+        raise ValueError("no path")
+    return tuple(segments)
 
 
 def write_origins(volume: Volume, origins: Origins) -> None:

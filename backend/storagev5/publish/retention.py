@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from storagev5.errors import InvalidArgument, Malformed
+from storagev5.errors import InvalidArgument, Malformed, TooLarge
 from storagev5.publish.files import read_if_present
 from storagev5.publish.version_names import Reason, Version
 from storagev5.volumes.protocol import PRIVATE, Path, Volume, show
@@ -40,11 +40,11 @@ class Retention(NamedTuple):
 
 
 def read_retention(volume: Volume) -> Retention:
-    text = read_if_present(volume, RETENTION)
     try:
+        text = read_if_present(volume, RETENTION)
         fields = Retention().to_json() | ({} if text is None else json.loads(text))
         return Retention(fields["enabled"], fields["maxDays"], fields["maxBytes"]).checked()
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError, TooLarge) as error:
         raise Malformed(f"{show(RETENTION)}: {error}; set it anew with `statefs retention --reset`") from None
 
 

@@ -1,6 +1,7 @@
 """Whole values written from bytes, atomically or in place."""
 
 import contextlib
+import io
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -119,15 +120,16 @@ class Write:
         return client_lock(self.publisher.volume, self.path)
 
     def in_place(self, chunks: Iterable[bytes]) -> Stat:
-        data = bytearray()
+        gathered = io.BytesIO()
         for chunk in chunks:
-            check_value_size(self.path, len(data) + len(chunk), self.traits)
-            data += chunk
+            check_value_size(self.path, gathered.tell() + len(chunk), self.traits)
+            gathered.write(chunk)
+        data = gathered.getvalue()
         while True:
             if self._current() is None:
                 with contextlib.suppress(AlreadyExists):
-                    return self._publish([bytes(data)], None, IfAbsent())
-            elif (written := self._overwrite(bytes(data))) is not None:
+                    return self._publish([data], None, IfAbsent())
+            elif (written := self._overwrite(data)) is not None:
                 return written
 
     def _overwrite(self, data: bytes) -> Stat | None:

@@ -40,9 +40,9 @@ def _line(path: Path, record: RecordLike) -> bytes:
         line = record
     else:
         line = dump_json(record) if isinstance(record, Mapping) else to_bytes(record)
-    line = line if line.endswith(b"\n") else line + b"\n"
-    check_record_size(path, len(line))
-    return line
+    ending = b"" if line.endswith(b"\n") else b"\n"
+    check_record_size(path, len(line) + len(ending))
+    return line + ending
 
 
 def _batches(path: Path, records: Iterable[RecordLike]) -> Iterator[bytes]:

@@ -24,6 +24,7 @@ from storagev5.errors import (
     TooLarge,
     VersionChanged,
 )
+from storagev5.limits import MAX_VALUE_BYTES
 
 Path = tuple[str, ...]
 """Segments below the root. A first segment that starts with "/" is a host directory outside it."""
@@ -221,7 +222,12 @@ class OpenFile(Protocol):
             start += len(chunk)
 
     def read_all(self) -> bytes:
-        return b"".join(self.chunks())
+        size = self.stat().size
+        if size > MAX_VALUE_BYTES:
+            raise TooLarge(
+                f"a file of {size >> 20} MiB is past the {MAX_VALUE_BYTES >> 30} GiB that is read at once"
+            )
+        return b"".join(self.chunks(0, size))
 
 
 class StagedFile(OpenFile, Protocol):

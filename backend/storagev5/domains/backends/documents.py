@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 from storagev5.domains.backends.protocol import backup_names
 from storagev5.errors import AlreadyExists, NotFound
+from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.files import make_directories, stamp
 from storagev5.publish.publisher import Publisher
 from storagev5.records import dump_json
@@ -16,8 +17,7 @@ DOMAINS: Path = (*PRIVATE, "domains")
 
 def read_bytes(volume: Volume, path: Path) -> bytes | None:
     try:
-        with volume.open(path, allow_shared=True) as file:
-            return b"".join(file.chunks(0, file.opened.size))
+        return volume.read(path, MAX_VALUE_BYTES, True)[0]
     except NotFound:
         return None
 
