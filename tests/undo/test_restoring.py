@@ -81,6 +81,20 @@ def test_odd_names_come_back_and_purge_leaves_no_trace(publisher, root, name):
     assert os.listdir(root / ".statefs/versions") == []
 
 
+def test_a_file_can_be_named_by_its_path_on_the_disk(open_publisher, root, tmp_path):
+    publisher = open_publisher(config_home=str(tmp_path))
+    files = [plant(root, SESSION[0]), plant(root, "plans/a.md"), plant(tmp_path, ".claude.json", b"{}")]
+    for path in (at(SESSION[0]), at("plans/a.md"), publisher.layout.global_config):
+        publisher.remove(path)
+    (tmp_path / "link").symlink_to(root)
+    for target, file in zip((files[0], f"{tmp_path}/link/plans/", files[2]), files, strict=True):
+        undo.restore(publisher, target)
+        assert file.exists()
+    assert len(undo.purge(publisher, root / "projects")) == 1
+    with pytest.raises(errors.InvalidKey, match=r"its key is 'transcript/p/s\.jsonl'"):
+        undo.restore(publisher, SESSION[0])
+
+
 def test_files_outside_the_root(open_publisher, root, tmp_path):
     project = tmp_path / "project"
     settings = plant(project, ".claude/settings.json", b"{}")

@@ -49,6 +49,8 @@ def alternatives(forms: list[str]) -> str:
 @lru_cache(maxsize=1024)
 def from_mount_path(mount_path: str) -> Parsed:
     name, *below = mount_path.split("/")
+    if name not in NAMESPACES and (meant := from_disk(tuple(mount_path.split(".claude/", 1)[-1].split("/")))):
+        raise InvalidKey(f"{quote(mount_path)} is a path on the disk; its key is {quote(meant.mount_path)}")
     shapes = namespace_named(name).shapes
     segments = tuple(below)
     fault = None

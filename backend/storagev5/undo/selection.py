@@ -3,6 +3,8 @@
 A file with no key goes by its path in the legacy view, `.claude/...`, or outside the root by its host path.
 """
 
+import os
+
 from storagev5.errors import InvalidKey, NotFound
 from storagev5.keys.folders import folder_at
 from storagev5.keys.layout import Layout
@@ -29,7 +31,7 @@ class Selection:
     """In a free-form tree one text can be a key and a scope. A final slash makes it a scope."""
 
     def __init__(self, publisher: Publisher, target: object = None) -> None:
-        text = "" if target is None else str(target)
+        text = "" if target is None else _from_host_path(publisher, str(target))
         self.target = text.removesuffix("/") or text
         self._layout = publisher.layout
         self._is_plain = text.partition("/")[0] in (_LEGACY, "")
@@ -64,6 +66,18 @@ class Selection:
                 return version
         of = f" of {quote(self.target)}" if self.target else ""
         raise NotFound(f"there is no version {quote(version_id)}{of}; `statefs versions` lists the ids")
+
+
+def _from_host_path(publisher: Publisher, text: str) -> str:
+    """A user who misses a file knows it as `~/.claude/projects/...`."""
+    if text.startswith("/"):
+        root, config = publisher.volume.name, publisher.layout.global_config
+        for host in (os.path.normpath(text), os.path.realpath(text)):
+            if host == show(config):
+                return plain_name(publisher.layout, config)
+            if f"{host}/".startswith(f"{root}/"):
+                return _LEGACY + host.removeprefix(root) + "/" * text.endswith("/")
+    return text
 
 
 def _check(target: str) -> None:
