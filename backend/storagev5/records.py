@@ -3,8 +3,10 @@
 import functools
 import io
 import json
+import os
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn
 
 import orjson
@@ -31,11 +33,19 @@ def parse_json(text: bytes | str, *, exact: bool = True) -> Any:
             pass
     # orjson rounds huge integers, and refuses a BOM and the lone surrogates that JavaScript writes.
     try:
-        return json.loads(text.decode("utf-8-sig"), parse_constant=_refuse_constant)
+        return json.loads(text.decode("utf-8-sig"), parse_int=_integer, parse_constant=_refuse_constant)
     except RecursionError:
         raise Malformed("JSON is nested too deeply") from None
     except ValueError as error:
         raise Malformed(f"not JSON: {str(error).partition(';')[0]}") from None
+
+
+def _integer(digits: str) -> int | Decimal:
+    """Python refuses the longest integers, which take quadratic time. A Decimal is exact too."""
+    try:
+        return int(digits)
+    except ValueError:
+        return Decimal(digits)
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -49,7 +59,7 @@ def dump_json(value: Any, indent: bool = False) -> bytes:
     except orjson.JSONEncodeError:
         pass
     try:
-        text = json.dumps(
+        text = json_text(
             value,
             ensure_ascii=False,
             allow_nan=False,
@@ -59,6 +69,18 @@ def dump_json(value: Any, indent: bool = False) -> bytes:
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidArgument(f"cannot be written as JSON: {error}") from None
     return text.encode(errors="backslashreplace")
+
+
+def json_text(value: Any, **options: Any) -> str:
+    """`json.dumps` for what `parse_json` gives. It can write a Decimal only as a string, to unquote after."""
+    mark = os.urandom(16).hex()
+
+    def marked(number: object) -> str:
+        if not (isinstance(number, Decimal) and number.is_finite()):
+            raise TypeError(f"a {type(number).__name__} is no JSON value")
+        return f"{mark}{number}{mark}"
+
+    return json.dumps(value, default=marked, **options).replace(f'"{mark}', "").replace(f'{mark}"', "")
 
 
 class Record(NamedTuple):

@@ -1,10 +1,10 @@
 """What every command prints the same way: errors, exit statuses, JSON, tables and sizes."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
 
 from storagev5 import errors
+from storagev5.records import json_text
 from storagev5.text import printable
 
 _EXIT_STATUSES: dict[type[Exception], int] = {
@@ -24,7 +24,7 @@ def print_error(error: object) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json_text(value, indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

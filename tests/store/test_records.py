@@ -27,12 +27,17 @@ def test_what_javascript_and_people_write_survives_a_round_trip(value):
         assert repr(json.loads(dump_json(parsed, indent).decode())) == repr([value])
 
 
-@pytest.mark.parametrize(
-    "text", [b"", b"{", b"NaN", b'"\xff"', b"{} {}", b"\0", b"[" * 100_000, b"9" * 100_000]
-)
+@pytest.mark.parametrize("text", [b"", b"{", b"NaN", b'"\xff"', b"{} {}", b"\0", b"[" * 100_000])
 def test_what_is_no_json_is_malformed(text):
     with pytest.raises(errors.Malformed):
         parse_json(text)
+
+
+def test_an_integer_of_any_length_is_read_appended_and_written_back(store):
+    text = b'{"n":-' + b"9" * 1_000_000 + b',"s":"\\ud800"}'
+    assert dump_json(parse_json(text)) == text
+    store.append("history/history.jsonl", text)
+    assert parse_json(b"1" + b"0" * 5000) == 10**5000
 
 
 def test_both_encoders_indent_alike():

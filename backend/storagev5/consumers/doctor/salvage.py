@@ -27,7 +27,7 @@ def is_whole(line: bytes) -> bool:
         parse_json(line, exact=False)
     except Malformed:
         try:
-            # The client reads bytes that are no UTF-8, and numbers of any length.
+            # The client reads bytes that are no UTF-8.
             json.loads(line.decode("utf-8-sig", "replace"), parse_int=str)
         except (ValueError, RecursionError):
             return False
