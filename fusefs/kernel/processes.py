@@ -168,8 +168,16 @@ def _is_dying_of_a_signal(pid: int, fields: list[bytes]) -> bool:
     if int(fields[_EXIT_CODE]):
         return bool(int(fields[_EXIT_CODE]) & 0x7F)
     # The flag is also set when another thread calls exit. Zero means that, unless the code is hidden.
-    uid = _read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[0]
-    return os.geteuid() not in (0, int(uid))
+    return _is_hidden(pid)
+
+
+def _is_hidden(pid: int) -> bool:
+    """Another user's process, or one that is not dumpable. The kernel guards this link as it does the code."""
+    try:
+        os.readlink(f"/proc/{pid}/cwd")
+    except OSError as error:
+        return error.errno == errno.EACCES
+    return False
 
 
 def is_locked(inodes: Collection[int]) -> bool:

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.mounts import STATEFS
 
 _POWERS = "-dac_override,-dac_read_search,-fowner,-sys_ptrace"
@@ -20,3 +22,12 @@ def test_the_first_call_gets_in_although_the_root_has_changed_since_the_mount(mo
     (root / "CLAUDE.md").write_text("text")
     done = run("print(open(sys.argv[1]).read())", mount / "state/user-memory.md")
     assert done.stdout == "text\n", done.stderr
+
+
+@pytest.mark.parametrize(("ending", "left"), [("os.kill(os.getpid(), 9)", "old"), ("os._exit(0)", "new")])
+def test_a_writer_that_hides_from_proc_is_published_unless_killed(mounted, root, ending, left):
+    (root / "CLAUDE.md").write_text("old")
+    value = mounted(root, command=[*ORDINARY, *STATEFS]) / "state/user-memory.md"
+    not_dumpable = "import ctypes; ctypes.CDLL(None).prctl(4, 0)"
+    run(f"{not_dumpable}; os.write(os.open(sys.argv[1], os.O_WRONLY | os.O_TRUNC), b'new'); {ending}", value)
+    assert value.read_text() == left
