@@ -284,6 +284,19 @@ def test_deletes_and_overwrites_can_be_undone(view, host):
     publisher.volume.close()
 
 
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [(f"tasks/{OWN_LIST}/N.json", f"task/{OWN_LIST}/N.json"), ("paste-cache/aN.txt", "paste/aN.txt")],
+)
+def test_so_can_those_of_tasks_and_pastes(view, host, name, key):
+    with open_store(host.root) as store:
+        for number, script in enumerate(DESTRUCTIONS):
+            path = name.replace("N", str(number))
+            sh(script, put(view / path, "precious\n"), view)
+            undo.restore(store.publisher, key.replace("N", str(number)))
+            assert (host.root / path).read_text() == "precious\n", script
+
+
 def test_a_link_in_the_project_is_listed_and_never_followed(view, host):
     (host.state / "memory/link.md").symlink_to(host.root / ".credentials.json")
     os.link(host.root / ".api_key", host.state / "memory/hard.md")

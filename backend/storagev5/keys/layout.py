@@ -41,6 +41,8 @@ class Layout:
         self.volume = volume
         self.anchors = Anchors(volume)
         self.global_config = self.anchors.global_config
+        self.also_kept: tuple[str, ...] = ()
+        """Namespaces that keep earlier versions only when changed by way of this layout."""
 
     def locate(self, key: "Key | str") -> Path:
         return self.anchors.to_volume(from_mount_path(str(key)).disk)
@@ -55,7 +57,8 @@ class Layout:
             return self.traits(path[4:])._replace(kept=False, global_config=False)
         if path[:2] == WORKING_HOME:
             return Traits(None, Discipline.IN_PLACE, working=True, secret=_serves_secret(path[2:]))
-        return traits_of(self.anchors.from_volume(path) or ("", *path))
+        traits = traits_of(self.anchors.from_volume(path) or ("", *path))
+        return traits._replace(kept=not traits.working) if traits.namespace in self.also_kept else traits
 
     def walk(self, scope: Scope | str, after: str | None = None) -> Iterator[Listed]:
         """The keys of a scope, ordered by the segments of their mount paths, from just past `after`."""

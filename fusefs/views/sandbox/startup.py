@@ -28,6 +28,7 @@ _DEFAULT_DEPTH = 8
 def sandbox_view(spec: SandboxSpec, publisher: Publisher) -> Callable[[Reader], Directory]:
     sandbox = check_sandbox(spec, publisher)
     volume, config = sandbox.volume, (*spec.private_root, GLOBAL_CONFIG_NAME)
+    publisher.layout.also_kept = ("task", "paste")
     make_directories(volume, spec.private_root)
     if volume.stat((*spec.home, "sandbox.json")) is None:
         description = {"project": spec.project, "as": spec.shown_as, "name": spec.name}
