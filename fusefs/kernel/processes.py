@@ -172,7 +172,7 @@ def _is_dying_of_a_signal(pid: int, fields: list[bytes]) -> bool:
 
 
 def _is_hidden(pid: int) -> bool:
-    """Another user's process, or one that is not dumpable. The kernel guards this link as it does the code."""
+    """Another user's, or not dumpable. The kernel guards this link as it does the exit code."""
     try:
         os.readlink(f"/proc/{pid}/cwd")
     except OSError as error:
