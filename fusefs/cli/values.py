@@ -15,7 +15,7 @@ import typer
 
 from fusefs.cli.options import FollowLinks, Json, Root, Yes
 from fusefs.cli.output import print_json
-from storagev5.errors import InvalidArgument, NotFound, StoreError
+from storagev5.errors import InvalidArgument, InvalidKey, NotFound, StoreError
 from storagev5.keys.scopes import Scope
 from storagev5.keys.traits import Discipline
 from storagev5.limits import MAX_RECORD_BYTES
@@ -234,6 +234,21 @@ def stat(
             print(f"{name}: {printable(str(fact))}")
 
 
+def _listed(store: Store, target: str, recursive: bool) -> Iterable[Entry | Scope]:
+    try:
+        found = _existing(store, target)
+    except InvalidKey as no_scope:
+        # The mount has directories that are no scopes, such as `cache`.
+        try:
+            listed = list(store.layout.walk(target) if recursive else store.layout.children(target))
+        except InvalidKey:
+            raise no_scope from None
+        return [child if isinstance(child, Scope) else Entry._make(child) for child in listed]
+    if isinstance(found, Scope):
+        return store.walk(found) if recursive else store.list_subkeys(found)
+    return [store.stat(found)]
+
+
 @app.command()
 def ls(
     scope: Annotated[
@@ -246,12 +261,7 @@ def ls(
 ) -> None:
     """List the keys and scopes in a scope."""
     with open_store(root, follow_links=follow_links) as store:
-        found = _existing(store, scope)
-        children: Iterable[Entry | Scope]
-        if isinstance(found, Scope):
-            children = store.walk(found) if recursive else store.list_subkeys(found)
-        else:
-            children = [store.stat(found)]
+        children = _listed(store, scope, recursive)
         if as_json:
             print_json([{"scope": str(c)} if isinstance(c, Scope) else _describe(store, c) for c in children])
         else:

@@ -163,3 +163,12 @@ def test_the_shell_completes_keys_but_no_name_that_it_would_run(disk_store, root
     asking = {"_STATEFS_COMPLETE": "complete_bash", "COMP_WORDS": f"statefs get --root {root} {typed}"}
     printed = subprocess.check_output([STATEFS], env=os.environ | asking | {"COMP_CWORD": "4"}, text=True)
     assert printed.split() == offered
+
+
+def test_ls_takes_every_directory_of_the_mount(statefs, store):
+    for key in ("cache/store/id", "log/debug/runs/r/s.txt"):
+        store.write(key, "x")
+    assert b"cache/store/\n" in statefs("ls", "cache")
+    assert statefs("ls", "cache/", "-r") == b"cache/store/id\n"
+    assert statefs("ls", "log/debug/runs") == b"log/debug/runs/r/s.txt\n"
+    statefs("rm", "cache", "--yes", status=2)
