@@ -1,5 +1,7 @@
 """What every command prints the same way: errors, exit statuses, JSON, tables and sizes."""
 
+import codecs
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +9,7 @@ from storagev5 import errors
 from storagev5.records import json_text
 from storagev5.text import printable
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 _EXIT_STATUSES: dict[type[Exception], int] = {
     errors.InvalidKey: 2,
     errors.InvalidArgument: 2,
@@ -21,6 +24,16 @@ def exit_status(error: Exception) -> int:
 
 def print_error(error: object) -> None:
     print(f"statefs: {printable(str(error))}", file=sys.stderr)
+
+
+def print_bytes(chunks: Iterable[bytes]) -> None:
+    """As they are, except that a terminal gets control characters as escapes."""
+    if sys.stdout.isatty():
+        for text in codecs.iterdecode(chunks, "utf-8-sig", "backslashreplace"):
+            sys.stdout.write(_CONTROLS.sub(lambda control: printable(control[0]), text))
+    else:
+        sys.stdout.buffer.writelines(chunks)
+    sys.stdout.flush()
 
 
 def print_json(value: object) -> None:

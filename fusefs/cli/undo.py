@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
-from fusefs.cli.output import human_size, print_error, print_json, print_table
+from fusefs.cli.output import human_size, print_bytes, print_error, print_json, print_table
 from fusefs.cli.progress import progress_bar
 from fusefs.cli.sizes import parse_size
 from storagev5 import undo
@@ -62,8 +62,7 @@ def versions(
     """List earlier and deleted versions, newest first."""
     with _publisher(root, follow_links) as publisher:
         if show is not None:
-            sys.stdout.buffer.writelines(undo.read_version(publisher, show, target))
-            return None
+            return print_bytes(undo.read_version(publisher, show, target))
         listed = undo.list_versions(publisher, target)
     if as_json:
         return print_json([_describe(key, version) | {"vanished": gone} for key, version, gone in listed])

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from fusefs.cli.options import FollowLinks, Json, Root, Yes
-from fusefs.cli.output import print_json
+from fusefs.cli.output import print_bytes, print_json
 from storagev5.errors import InvalidArgument, InvalidKey, NotFound, StoreError
 from storagev5.keys.scopes import Scope
 from storagev5.keys.traits import Discipline
@@ -29,7 +29,6 @@ app = typer.Typer()
 
 _APPEND_BATCH_BYTES = 64 << 20
 _SAFE_IN_SHELL = re.compile(r"[\w@%+=,./-]+")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
 def complete_key(ctx: typer.Context, incomplete: str) -> list[str]:
@@ -92,15 +91,6 @@ def _content(value: Value) -> dict[str, str]:
         return {"base64": base64.b64encode(value.data).decode()}
 
 
-def _print_bytes(chunks: Iterable[bytes]) -> None:
-    if sys.stdout.isatty():
-        for text in codecs.iterdecode(chunks, "utf-8-sig", "backslashreplace"):
-            sys.stdout.write(_CONTROLS.sub(lambda control: printable(control[0]), text))
-    else:
-        sys.stdout.buffer.writelines(chunks)
-    sys.stdout.flush()
-
-
 @app.command()
 def get(key: KeyArgument, root: Root = None, follow_links: FollowLinks = None, as_json: Json = False) -> None:
     """Print a value or a stream."""
@@ -112,7 +102,7 @@ def get(key: KeyArgument, root: Root = None, follow_links: FollowLinks = None, a
             )
         else:
             with store.open(key) as file:
-                _print_bytes(file.chunks())
+                print_bytes(file.chunks())
 
 
 @app.command()

@@ -172,3 +172,10 @@ def test_ls_takes_every_directory_of_the_mount(statefs, store):
     assert statefs("ls", "cache/", "-r") == b"cache/store/id\n"
     assert statefs("ls", "log/debug/runs") == b"log/debug/runs/r/s.txt\n"
     statefs("rm", "cache", "--yes", status=2)
+
+
+def test_an_earlier_version_cannot_drive_the_terminal(disk_store, root):
+    for text in ("\x1b]0;title\x07", "new"):
+        disk_store.write("plan/a.md", text)
+    (version,) = disk_store.publisher.versions.all()
+    assert on_a_terminal(root, "versions", "--show", version.id) == (0, b"\\x1b]0;title\\x07the end")
