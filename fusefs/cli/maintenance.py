@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from fusefs.cli.completion import complete_key
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root
 from fusefs.cli.output import human_size, print_error, print_json, print_table
 from fusefs.cli.progress import progress_bar
@@ -17,7 +18,10 @@ app = typer.Typer()
 
 @app.command()
 def compact(
-    target: Annotated[str, typer.Argument(metavar="KEY|SCOPE", help="`transcript` is all of them.")],
+    target: Annotated[
+        str,
+        typer.Argument(metavar="KEY|SCOPE", autocompletion=complete_key, help="`transcript` is all of them."),
+    ],
     dry_run: DryRun = False,
     root: Root = None,
     follow_links: FollowLinks = None,

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fusefs.cli.completion import complete_kept_key
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
 from fusefs.cli.output import human_size, print_bytes, print_error, print_json, print_table
 from fusefs.cli.progress import progress_bar
@@ -21,7 +22,10 @@ from storagev5.volumes.roots import find_root, open_volume
 
 app = typer.Typer()
 
-Target = Annotated[str | None, typer.Argument(metavar="[KEY|SCOPE]", help="Default: everything.")]
+Target = Annotated[
+    str | None,
+    typer.Argument(metavar="[KEY|SCOPE]", autocompletion=complete_kept_key, help="Default: everything."),
+]
 VersionId = Annotated[str | None, typer.Option("--version", metavar="ID", help="This one, from `versions`.")]
 
 
@@ -87,7 +91,7 @@ def versions(
 
 @app.command()
 def restore(
-    target: Annotated[str, typer.Argument(metavar="KEY|SCOPE")],
+    target: Annotated[str, typer.Argument(metavar="KEY|SCOPE", autocompletion=complete_kept_key)],
     version: VersionId = None,
     fields: Annotated[
         list[str] | None,

@@ -13,9 +13,10 @@ from typing import Annotated, Any
 
 import typer
 
+from fusefs.cli.completion import complete_key, name_of_child
 from fusefs.cli.options import FollowLinks, Json, Root, Yes
 from fusefs.cli.output import print_bytes, print_json
-from storagev5.errors import InvalidArgument, InvalidKey, NotFound, StoreError
+from storagev5.errors import InvalidArgument, InvalidKey, NotFound
 from storagev5.keys.scopes import Scope
 from storagev5.keys.traits import Discipline
 from storagev5.limits import MAX_RECORD_BYTES
@@ -28,32 +29,6 @@ from storagev5.volumes.protocol import COPY_BYTES
 app = typer.Typer()
 
 _APPEND_BATCH_BYTES = 64 << 20
-_SAFE_IN_SHELL = re.compile(r"[\w@%+=,./-]+")
-
-
-def complete_key(ctx: typer.Context, incomplete: str) -> list[str]:
-    """Shell completion for any argument that takes a key or a scope."""
-    try:
-        with open_store(ctx.params.get("root"), follow_links=ctx.params.get("follow_links")) as store:
-            return _completions(store, incomplete)
-    except StoreError:
-        return []
-
-
-def _completions(store: Store, incomplete: str) -> list[str]:
-    above = incomplete
-    while True:
-        try:
-            scope = Scope(above := above.rpartition("/")[0])
-            break
-        except StoreError:
-            continue
-    names = [_name(child) for child in store.list_subkeys(scope)]
-    # The shell puts a completion on the command line unquoted.
-    names = [name for name in names if name.startswith(incomplete) and _SAFE_IN_SHELL.fullmatch(name)]
-    if len(names) == 1 and names[0].endswith("/") and names[0] != incomplete:
-        return _completions(store, names[0]) or names  # A lone match would get a space after it.
-    return names
 
 
 KeyArgument = Annotated[
@@ -66,10 +41,6 @@ Target = Annotated[
 IfMatchOption = Annotated[
     str | None, typer.Option("--if-match", metavar="VERSION", help="Only if this is still its version.")
 ]
-
-
-def _name(child: Entry | Scope) -> str:
-    return f"{child}/" if isinstance(child, Scope) else child.key
 
 
 def _describe(store: Store, entry: Entry) -> dict[str, Any]:
@@ -255,7 +226,7 @@ def ls(
         if as_json:
             print_json([{"scope": str(c)} if isinstance(c, Scope) else _describe(store, c) for c in children])
         else:
-            sys.stdout.writelines(f"{printable(_name(child))}\n" for child in children)
+            sys.stdout.writelines(f"{printable(name_of_child(child))}\n" for child in children)
             sys.stdout.flush()
 
 

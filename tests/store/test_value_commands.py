@@ -160,9 +160,22 @@ def test_a_command_needs_neither_fuse_nor_the_models_and_fails_in_one_line(root)
 def test_the_shell_completes_keys_but_no_name_that_it_would_run(disk_store, root, typed, offered):
     for key in ("plan/a.md", "plan/b.md", "plan/$(date).md", "cache/store/id"):
         disk_store.write(key, "x")
-    asking = {"_STATEFS_COMPLETE": "complete_bash", "COMP_WORDS": f"statefs get --root {root} {typed}"}
-    printed = subprocess.check_output([STATEFS], env=os.environ | asking | {"COMP_CWORD": "4"}, text=True)
-    assert printed.split() == offered
+    assert completions("get", root, typed) == offered
+
+
+def completions(command, root, typed):
+    asking = {"_STATEFS_COMPLETE": "complete_bash", "COMP_WORDS": f"statefs {command} --root {root} {typed}"}
+    return subprocess.check_output(
+        [STATEFS], env=os.environ | asking | {"COMP_CWORD": "4"}, text=True
+    ).split()
+
+
+def test_undo_completes_what_is_kept_and_compact_what_is_stored(disk_store, root):
+    for key in ("transcript/p/gone.jsonl", "transcript/p/here.jsonl"):
+        disk_store.write(key, "{}")
+    disk_store.delete("transcript/p/gone.jsonl")
+    assert completions("restore", root, "tr") == ["transcript/p/gone.jsonl"]
+    assert completions("compact", root, "tr") == ["transcript/p/here.jsonl"]
 
 
 def test_ls_takes_every_directory_of_the_mount(statefs, store):
