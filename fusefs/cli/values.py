@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from fusefs.cli.completion import complete_key, name_of_child
-from fusefs.cli.options import FollowLinks, Json, Root, Yes
+from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
 from fusefs.cli.output import print_bytes, print_json
 from storagev5.errors import InvalidArgument, InvalidKey, NotFound
 from storagev5.keys.scopes import Scope
@@ -157,6 +157,7 @@ def _confirm_removal(store: Store, scope: Scope) -> None:
 def rm(
     target: Target,
     yes: Yes = False,
+    dry_run: DryRun = False,
     if_match: IfMatchOption = None,
     root: Root = None,
     follow_links: FollowLinks = None,
@@ -165,16 +166,24 @@ def rm(
     """Remove a key, or after asking, every key in a scope."""
     with open_store(root, follow_links=follow_links, program="statefs rm") as store:
         found = _existing(store, target)
-        if not isinstance(found, Scope):
-            removed = int(store.delete(found, precondition=None if if_match is None else IfMatch(if_match)))
-        elif if_match is not None:
+        if isinstance(found, Scope) and if_match is not None:
             raise InvalidArgument(f"{found}: a scope has no version; leave out --if-match")
+        condition = None if if_match is None else IfMatch(if_match)
+        if dry_run:
+            entries = list(_listed(store, target, recursive=True))
+            removed = len(entries)
+            if condition and isinstance(entry := entries[0], Entry):
+                condition.check(entry.path, entry.stat)
+            if not as_json:
+                sys.stdout.writelines(f"Would remove {printable(name_of_child(one))}\n" for one in entries)
+        elif not isinstance(found, Scope):
+            removed = int(store.delete(found, precondition=condition))
         else:
             if not yes and found.mount_path:
                 _confirm_removal(store, found)
             removed = store.delete_scope(found)
     if as_json:
-        print_json({"removed": removed})
+        print_json({"removed": removed} | ({"dryRun": True} if dry_run else {}))
 
 
 @app.command()

@@ -192,3 +192,12 @@ def test_an_earlier_version_cannot_drive_the_terminal(disk_store, root):
         disk_store.write("plan/a.md", text)
     (version,) = disk_store.publisher.versions.all()
     assert on_a_terminal(root, "versions", "--show", version.id) == (0, b"\\x1b]0;title\\x07the end")
+
+
+def test_a_dry_run_of_rm_names_the_keys_and_leaves_them(statefs, store):
+    store.write("plan/a.md", "x")
+    for target in ("plan", "plan/a.md"):
+        assert statefs("rm", target, "--dry-run") == b"Would remove plan/a.md\n"
+    statefs("rm", "plan/a.md", "--dry-run", "--if-match", "stale", status=3)
+    assert statefs("rm", "plan", "--dry-run", "--yes", "--json") == {"removed": 1, "dryRun": True}
+    assert store.exists("plan/a.md")
