@@ -202,3 +202,9 @@ def test_rewrites_beside_appenders_lose_and_reorder_nothing(store, other):
             done.set()
     for writer, count in enumerate(counts):
         assert numbers(r for r in store.records(KEY) if r.json()["writer"] == writer) == list(range(count))
+
+
+def test_a_record_from_a_file_with_a_bom_is_appended_without_it(store):
+    store.write(KEY, b'\xef\xbb\xbf{"n":1}\r\n')
+    store.append(KEY, list(store.records(KEY)))
+    assert store.read(KEY).data == b'\xef\xbb\xbf{"n":1}\r\n{"n":1}\r\n'

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -101,7 +102,8 @@ class Streams(Values):
         check_mode(path, mode)
         if name.endswith(".json") and not traits.stream:
             raise InvalidArgument(f"{name}: is one JSON document, which an append would break; update it")
-        lines = [_line(path, record) for record in _several(records)]
+        # The first line of a file may bring a BOM, which readers accept nowhere else.
+        lines = [_line(path, record).removeprefix(BOM_UTF8) for record in _several(records)]
         for number, line in enumerate(lines, 1):
             _check_appendable(f"{name}: record {number}", line, traits.json_lines)
         condition = self._condition(precondition)
