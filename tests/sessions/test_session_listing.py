@@ -181,3 +181,14 @@ def test_a_real_client_s_fork_names_its_parent(disk, root, tmp_path, each_client
     fork = client.turn("two", "--resume", parent, "--fork-session").result["session_id"]
     found = [(s.id, s.summary.forked_from) for s in listed(disk)]
     assert found == [(fork, parent), (parent, None)]
+    of_fork, of_parent = (session.summary.tokens[1] for session in listed(disk))
+    assert of_fork == of_parent > 0
+
+
+def test_an_unmarked_fork_does_not_count_the_replies_that_it_copied(disk, log):
+    opened = {"type": "queue-operation", "timestamp": prompt("", at=START + 9000)["timestamp"]}
+    write_log(log, [opened, prompt("one"), reply("copied", "m1", 100, at=START + 1000)])
+    assert listed(disk)[0].summary.tokens[1] == 0
+    append_log(log, [reply("copied", "m2", 100, at=START + 2000), reply("own", "m3", 3, at=START + 9500)])
+    append_log(log, [reply("after the clock was set back", "m4", 4)])
+    assert listed(disk)[0].summary.tokens[1] == 7

@@ -1,6 +1,7 @@
 """What is folded out of a transcript. Raise a projection's version whenever its result changes."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ def _models(state: dict[str, Any], batch: Batch) -> None:
 def _tokens(state: dict[str, Any], batch: Batch) -> None:
     """A response spans several lines, not always adjacent, so each one's largest counts are remembered."""
     seen, gains = state.setdefault("responses", {}), [state.get("totals", (0, 0, 0, 0))]
-    for response, counts in _usages(batch.assistants):
+    for response, counts in _usages(_after_the_copies(state, batch)):
         if response:
             key = hashlib.blake2b(response.encode(errors="replace"), digest_size=8).hexdigest()
             if key in seen:
@@ -118,6 +119,18 @@ def _tokens(state: dict[str, Any], batch: Batch) -> None:
             seen[key] = "{} {} {} {}".format(*counts)
         gains.append(counts)
     state["totals"] = list(map(sum, zip(*gains, strict=True)))
+
+
+def _after_the_copies(state: dict[str, Any], batch: Batch) -> list[Event]:
+    """An older client's fork marks nothing, but opens with replies that are older than its first record."""
+    if "pastCopies" in state:
+        return batch.assistants
+    began = state["began"] = state.get("began") or next(filter(None, map(time_of, batch.events)), 0)
+    own = list(itertools.dropwhile(lambda event: (time_of(event) or began) < began, batch.assistants))
+    if own:
+        del state["began"]
+        state["pastCopies"] = True
+    return own
 
 
 def _usages(events: list[Event]) -> Iterator[tuple[str, list[int]]]:
@@ -160,7 +173,7 @@ PROJECTIONS = {
     "times": Projection(1, _times),
     "messageCount": Projection(1, _message_count),
     "models": Projection(1, _models),
-    "tokens": Projection(1, _tokens),
+    "tokens": Projection(2, _tokens),
     "branch": Projection(1, _branch),
     "origin": Projection(1, _origin),
     "forkParent": Projection(1, _fork_parent),
