@@ -88,6 +88,12 @@ def test_json_has_every_projection_with_subagents_counted_in(root, log):
     ]
 
 
+def test_a_count_that_a_gateway_wrote_as_a_string_is_counted(disk, log):
+    counts = ["120", 3, None, True, "many", "9" * 5000]
+    write_log(log, [reply("a", f"m{number}", count) for number, count in enumerate(counts)])
+    assert listed(disk)[0].summary.tokens[1] == 123
+
+
 def test_the_table_is_newest_first_and_sends_the_terminal_no_codes(root, log):
     write_log(log, [prompt("older \x1b]0;owned\x07 \u202e[bold]")])
     write_log(log.with_name(f"{OTHER}.jsonl"), [prompt("newer", at=START + 1)])

@@ -18,7 +18,7 @@ _TITLE_FIELDS = {
     "summary": "summary",
 }
 _USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_NUMBERS = (int, float)
+_DIGITS = re.compile(r"[0-9]{1,12}")
 _COMMAND = re.compile(r"<command-name>([^<]*)</command-name>")
 _NOT_TYPED = re.compile(
     r"<(local-command-stdout|session-start-hook|tick|goal)>|\[Request interrupted by user"
@@ -140,12 +140,17 @@ def _usages(events: list[Event]) -> Iterator[tuple[str, list[int]]]:
         message = object_of(event, "message")
         usage, response = object_of(message, "usage"), text_of(message, "id")
         if usage and not _copied_from(event):
-            numbers: Iterable[Any] = map(usage.get, _USAGE_FIELDS)
-            counts = [int(n) if type(n) in _NUMBERS and 0 < n < 1 << 40 else 0 for n in numbers]
+            counts = [_count(usage.get(field)) for field in _USAGE_FIELDS]
             found = response and f"{response} {event.get('requestId')}", counts
             if found != previous or not response:
                 yield found
             previous = found
+
+
+def _count(value: object) -> int:
+    if type(value) is int or type(value) is float:
+        return int(value) if 0 < value < 1 << 40 else 0
+    return int(value) if type(value) is str and _DIGITS.fullmatch(value) else 0
 
 
 def _branch(state: dict[str, Any], batch: Batch) -> None:
