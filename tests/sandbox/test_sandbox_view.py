@@ -125,6 +125,25 @@ def test_registries_are_translated_with_matching_sizes(sandboxed, host):
             assert entry.stat().st_size == len((view / entry.path).read_bytes()), entry.name
 
 
+def test_plugins_installed_by_way_of_a_mount_are_translated(sandboxed, host):
+    paths = ["/mnt/claude/plugins/cache/market/tool/1.0", "/opt/seed/plugins/cache/market/absent/1.0"]
+    installs = {"tool@market": [{"installPath": path} for path in paths]}
+    put(host.root / "plugins/installed_plugins.json", {"plugins": installs})
+    shown = json.loads((sandboxed() / "plugins/installed_plugins.json").read_bytes())["plugins"]
+    assert [install["installPath"] for install in shown["tool@market"]] == [
+        "/state/plugins/cache/market/tool/1.0",
+        paths[1],
+    ]
+
+
+def test_a_deny_rule_from_the_home_directory_follows_the_project(sandboxed, host, monkeypatch):
+    monkeypatch.setenv("HOME", str(host.project.parent))
+    rules = ["Read(~/app/vault/**)", "Edit(~/.claude/projects/**)", "Read(~/.ssh/**)"]
+    put(host.root / "settings.json", {"permissions": {"deny": rules}})
+    shown = json.loads((sandboxed() / "settings.json").read_bytes())["permissions"]["deny"]
+    assert shown == ["Read(//workspace/vault/**)", "Edit(//state/projects/**)", "Read(~/.ssh/**)"]
+
+
 def test_settings_as_people_save_them(sandboxed, host):
     (host.root / "settings.json").write_bytes(b'\xef\xbb\xbf{\r\n"model": "m",\r\n\r\n"env": {"A": "b"}}')
     assert json.loads((sandboxed() / "settings.json").read_bytes()) == {"model": "m"}
@@ -324,6 +343,8 @@ def test_the_same_view_on_postgresql(mounted, host):
     assert statefs("copy", host.root, url).returncode == 0
     view = mounted(url, *host.options)
     assert MARKER.encode() not in read_everything(view)
+    assert "/state/hooks/stop.sh" in (view / "settings.json").read_text()
+    assert "/state/plugins/cache/market/tool/1.0" in (view / "plugins/installed_plugins.json").read_text()
     assert records(view / "history.jsonl") == [{"display": "mine", "project": "/workspace"}]
     record = line(type="file-history-delta", trackingPath="/etc/hosts")
     for name in ("plans/mine.md", "sessions/7.json", f"{INSIDE}/new.jsonl"):

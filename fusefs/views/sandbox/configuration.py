@@ -1,12 +1,14 @@
 """The host's settings, plugin registries and global config, as a sandbox is to have them."""
 
+import contextlib
 import logging
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from fusefs.views.sandbox import marketplaces
+from fusefs.views.sandbox.marketplaces import objects_in
+from fusefs.views.sandbox.paths import PathTranslator
 from fusefs.views.sandbox.spec import SandboxSpec
 from storagev5.errors import HardeningError, Malformed, StoreError
 from storagev5.publish.files import read_if_present
@@ -46,15 +48,18 @@ class Configuration:
         self._volume = volume
         self._spec = spec
         self._last_good: dict[Path, bytes] = {}
-        self._moves = {spec.project: spec.shown_as, volume.name: spec.config_dir}
-        self._moves.pop("/", None)
-        usual = os.path.expanduser("~/.claude")
-        is_usual = os.path.realpath(usual) == volume.name
-        if is_usual:
-            self._moves[usual] = spec.config_dir
-        homes = "|".join(map(re.escape, sorted(self._moves, key=len, reverse=True)))
-        self._host_path = re.compile(rf"(?<![\w.~-])(?:{homes})(?![\w.-])")
-        self._root_in_shell = re.compile(r"(?:~|\$HOME|\$\{HOME\})/\.claude(?=/)") if is_usual else None
+        self._paths = self._translator()
+
+    def _translator(self) -> PathTranslator:
+        return PathTranslator(self._volume, self._spec, self._plugin_locations())
+
+    def _plugin_locations(self) -> Iterator[object]:
+        with contextlib.suppress(StoreError):
+            yield from (entry.get("installLocation") for entry in objects_in(self._read(_KNOWN)).values())
+        with contextlib.suppress(StoreError):
+            for installs in objects_in(self._read(_INSTALLED)).get("plugins", {}).values():
+                listed = installs if isinstance(installs, list) else [installs]
+                yield from (install.get("installPath") for install in listed if isinstance(install, dict))
 
     def translated(self, path: Path) -> bytes:
         """Settings or a plugin registry. One that breaks later stays as it was, deny rules and all."""
@@ -73,6 +78,7 @@ class Configuration:
         with self._volume.open(path) as file:
             text = file.read_all()
         original = read_object(path, text)
+        self._paths = self._translator()
         if path == _INSTALLED:
             shown = self._without_other_projects(original)
         elif path == _KNOWN:
@@ -93,11 +99,11 @@ class Configuration:
             known = self._read(_KNOWN)
         except StoreError:
             return {}
-        return marketplaces.out_of_reach(known, lambda path: bool(self._host_path.match(path)))
+        return marketplaces.out_of_reach(known, self._paths.reaches)
 
     def _with_stand_ins(self, entries: dict[str, Any]) -> dict[str, Any]:
         shown = dict(entries)
-        for name in self._out_of_reach().keys() & marketplaces.objects_in(entries):
+        for name in self._out_of_reach().keys() & objects_in(entries):
             location = f"{self._spec.config_dir}/plugins/cache/{name}"
             shown[name] = entries[name] | {"source": {"source": "directory", "path": location}}
             if "installLocation" in entries[name]:
@@ -105,7 +111,7 @@ class Configuration:
         return shown
 
     def stand_in_manifests(self) -> Iterator[tuple[Path, bytes]]:
-        installed = marketplaces.objects_in(self._without_other_projects(self._read(_INSTALLED)))
+        installed = objects_in(self._without_other_projects(self._read(_INSTALLED)))
         for name, directory in self._out_of_reach().items():
             manifest = marketplaces.stand_in(self._volume, name, directory, installed.get("plugins", {}))
             yield ("plugins", "cache", name, *marketplaces.MANIFEST), dump_json(manifest, indent=True)
@@ -152,9 +158,7 @@ class Configuration:
             }
         if not isinstance(value, str):
             return value
-        if field == "command" and self._root_in_shell:
-            value = self._root_in_shell.sub(lambda _: self._volume.name, value)
-        value = self._host_path.sub(lambda found: self._moves[found[0]], value)
+        value = self._paths.translate(field, value)
         return value if asked else _URL_LOGIN.sub("", value)
 
 
