@@ -7,7 +7,7 @@ import shutil
 
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.unmount import is_dead, unmount
-from storagev5.errors import Unavailable
+from storagev5.errors import InvalidArgument, Unavailable
 from storagev5.volumes.disk.links import is_under
 from storagev5.volumes.mount_table import mounted_at
 from storagev5.volumes.roots import is_url
@@ -23,6 +23,9 @@ def clear_dead_mount(mountpoint: str) -> None:
 
 def prepare(options: MountOptions) -> MountOptions:
     """Check everything that can be checked beforehand, and make the mountpoint if it is missing."""
+    if "://" in options.mountpoint:
+        # As a directory's name it would reach the mount table, with its password.
+        raise InvalidArgument("the mountpoint is a URL; name a directory, and give the URL to --root")
     options = dataclasses.replace(options, mountpoint=os.path.realpath(options.mountpoint))
     mountpoint = options.mountpoint
     _check_fuse()

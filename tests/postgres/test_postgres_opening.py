@@ -13,6 +13,7 @@ from storagev5.volumes.postgres import open_postgres
 from storagev5.volumes.postgres.address import parse_address
 from storagev5.volumes.protocol import walk
 from tests.postgres.steps import get, put
+from tests.support.mounts import statefs
 from tests.support.postgres import PASSWORD_ROLE, program
 
 VERSION_1 = Path(__file__).with_name("version_1.sql")
@@ -51,9 +52,25 @@ def test_a_malformed_url_is_refused_without_being_repeated(cluster, login, query
     assert "ter2" not in "".join(traceback.format_exception(refusal.value))
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["ls", "--root", "postgresql+psycopg://me:hunter2@/x"],
+        ["status", "--root", "Postgresql://me:hunter2@/x"],
+        ["mount", "postgresql://me:hunter2@/x", "--root", "."],
+    ],
+)
+def test_a_url_that_is_misspelt_or_misplaced_is_not_taken_for_a_directory(arguments, tmp_path):
+    (tmp_path / "here").mkdir()
+    done = statefs(*arguments, cwd=tmp_path / "here")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "hunter2" not in done.stderr
+    assert not any((tmp_path / "here").iterdir())
+
+
 def test_a_password_is_used_and_never_shown(cluster, connect, monkeypatch):
     cluster.sql(f"CREATE ROLE {PASSWORD_ROLE} LOGIN PASSWORD 'hunter@2'")
-    with pytest.raises(Unavailable, match="password authentication failed") as refusal:
+    with pytest.raises(Unavailable, match=r"password authentication failed.*PGPASSWORD") as refusal:
         connect(cluster.url("guarded", f"{PASSWORD_ROLE}:hunter3"))
     assert "hunter" not in str(refusal.value)
     url = cluster.url("guarded", f"{PASSWORD_ROLE}:hunter%402")

@@ -15,7 +15,7 @@ from storagev5.publish.keeper import is_disk_full
 from storagev5.publish.publisher import Publisher
 from storagev5.volumes.disk.links import is_under
 from storagev5.volumes.protocol import Path, Volume
-from storagev5.volumes.roots import Root, find_root, is_url, open_volume
+from storagev5.volumes.roots import find_root, is_url, open_volume
 
 Progress = Callable[[int, int], None]
 
@@ -33,22 +33,14 @@ def copy_root(
     progress: Progress = lambda done, total: None,
 ) -> CopyReport:
     """Copy everything but `.statefs`, and delete nothing. `progress` is told of bytes done and in all."""
-    origin, target = _root(source, follow_links), _root(destination, follow_links)
+    origin, target = find_root(source, follow_links), find_root(destination, follow_links)
     if is_under(origin.location, target.location) or is_under(target.location, origin.location):
         raise InvalidArgument("source and destination are the same, or one lies in the other; name another")
     with contextlib.closing(open_volume(origin)) as reading:
-        if not is_url(target.location) and not target.via:
+        if not is_url(target.location) and not os.path.lexists(target.location):
             os.makedirs(target.location, 0o700, exist_ok=True)
         with contextlib.closing(open_volume(target)) as writing:
             return _Copy(reading, writing, overwrite, progress).run(secrets)
-
-
-def _root(location: str | os.PathLike[str], follow_links: Iterable[str]) -> Root:
-    text = os.fspath(location)
-    # Else a mistyped URL, with its password, would become the name of a new directory.
-    if not text or ("://" in text and not is_url(text)):
-        raise InvalidArgument("a root is a directory, or a URL that starts with postgresql://")
-    return find_root(text, follow_links)
 
 
 class _Copy:

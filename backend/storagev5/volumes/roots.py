@@ -41,6 +41,11 @@ def find_root(location: str | os.PathLike[str] | None = None, follow_links: Iter
         raise InvalidArgument("the root is an empty string; give --root a directory or a URL")
     if is_url(location):
         return Root(location)
+    if "://" in location:
+        # As a directory's name it would be repeated, with its password.
+        raise InvalidArgument(
+            "the root is no PostgreSQL URL; give a directory, or start it with postgresql://"
+        )
     location = os.path.expanduser(location)
     followed = tuple(os.path.abspath(os.path.expanduser(directory)) for directory in follow_links)
     behind = _behind_mount(location)

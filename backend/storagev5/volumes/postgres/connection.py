@@ -134,7 +134,10 @@ def cause(error: psycopg.Error) -> str:
 
 
 def unreachable(address: Address, reason: str) -> Unavailable:
-    return Unavailable(f"{address.shown}: {reason}; check the URL, and that the server is running")
+    remedy = "check the URL, and that the server is running"
+    if "no password supplied" in reason or "password authentication failed" in reason:
+        remedy = "give the role's password in ~/.pgpass or PGPASSWORD"
+    return Unavailable(f"{address.shown}: {reason}; {remedy}")
 
 
 def store_error(error: psycopg.Error, address: Address) -> StoreError:
