@@ -63,7 +63,7 @@ class Folders:
         try:
             folder.watched = self._watcher.add(folder.path) and above
         except NotFound:
-            folder.watched = above and folder.parent is not None
+            folder.watched = above and bool(folder.path)
 
     def are_watched(self, node: DirectoryNode) -> bool:
         return all(self.by_path[directory].watched for directory, _ in node.dependencies)

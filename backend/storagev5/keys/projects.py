@@ -50,6 +50,8 @@ class _Table(NamedTuple):
     """Each directory as `.claude.json` spells it; None if it has no project layer."""
     by_key: dict[str, list[Path]]
     by_path: dict[Path, str]
+    absent: dict[str, str]
+    """By key, the listed directories that had no project layer when last looked at."""
     fault: str = ""
     """Why `.claude.json` could not be read. The projects are then those last seen."""
 
@@ -62,7 +64,10 @@ def _index(version: str | None, listed: dict[str, Path | None], fault: str = "")
             if path not in paths:
                 paths.append(path)
     by_path = {paths[0]: key for key, paths in by_key.items() if len(paths) == 1}
-    return _Table(version, listed, by_key, by_path, fault)
+    absent = {
+        encode_project(name): name for name, path in listed.items() if path is None and name.isprintable()
+    }
+    return _Table(version, listed, by_key, by_path, absent, fault)
 
 
 class Projects:
@@ -92,6 +97,11 @@ class Projects:
 
     def unambiguous(self) -> dict[Path, str]:
         return self._current().by_path
+
+    def absent(self) -> dict[str, str]:
+        """Projects that may yet appear, as when one is cloned again. None can on a volume without a host."""
+        absent = self._current().absent
+        return absent if absent and self._volume.outside("/") else {}
 
     def _current(self) -> _Table:
         found = self._volume.stat(self._global_config)

@@ -55,7 +55,15 @@ class Survey:
     def path(self, segments: Segments) -> Path:
         if segments and segments[0] == PROJECT:
             self.stat(self._anchors.global_config)  # Tells the source what the answer depends on.
+            if directory := self._anchors.projects.absent().get(segments[1]):
+                self._has_appeared(directory)
         return self._anchors.to_volume(segments)
+
+    def _has_appeared(self, project: str) -> bool:
+        try:
+            return self.stat((project, ".claude")) is not None
+        except StoreError:
+            return False
 
     def stat(self, path: Path) -> Stat | None:
         if path and (scanned := self._scans.get(path[:-1])) is not None:
@@ -139,7 +147,9 @@ class Survey:
                 names.add(cursor.part.text)
             elif home == (PROJECT,):
                 self.stat(self._anchors.global_config)
-                keys = self._anchors.projects.unambiguous().values()
+                projects = self._anchors.projects
+                keys = [*projects.unambiguous().values()]
+                keys += [key for key, directory in projects.absent().items() if self._has_appeared(directory)]
                 names.update(cursor.mount_name(below[0], key) for key in keys)
             elif cursor.shape.folded:
                 names.update(cursor.mount_name(below[0], name) for name in self._folded(cursor, home))

@@ -261,6 +261,7 @@ class Watcher(Protocol):
         """Watch the directory now at this path. False if its changes may go unreported.
 
         Raises `NotFound` if there is none; its parent's watch tells when one appears.
+        Outside the root there is no parent, and `LOST` tells when one comes or goes.
         """
 
     def remove(self, directory: Path) -> None: ...

@@ -10,13 +10,14 @@ from storagev5.errors import NotFound, StoreError
 from storagev5.volumes.disk.directories import READABLE, Directories
 from storagev5.volumes.disk.links import HostPaths
 from storagev5.volumes.disk.syscalls import descriptor_path, filesystem_type
-from storagev5.volumes.protocol import ASIDE, Change, ChangeKind, Path, Watcher, show
+from storagev5.volumes.protocol import ASIDE, Change, ChangeKind, Path, Watcher, is_outside, show
 
 _CREATED = int(flags.CREATE | flags.MOVED_TO)
 _REMOVED = int(flags.DELETE | flags.MOVED_FROM)
 # CLOSE_WRITE is the only trace that a write through mmap leaves.
 _MODIFIED = int(flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE)
 _MASK = _CREATED | _REMOVED | _MODIFIED | int(flags.ONLYDIR | flags.EXCL_UNLINK)
+_WAY_MASK = _CREATED | _REMOVED | int(flags.ONLYDIR | flags.MASK_ADD)
 _LOST = int(flags.Q_OVERFLOW | flags.UNMOUNT)
 _IGNORED = int(flags.IGNORED)
 
@@ -46,6 +47,8 @@ class DiskWatcher(Watcher):
         self._directories_of: dict[int, set[Path]] = {}
         # A followed link changes when its target does, and that lies in another directory.
         self._links_to: dict[tuple[int, str], set[Path]] = {}
+        # For each directory above one that lies outside the root, the names that lead there.
+        self._ways: dict[int, set[str]] = {}
         self._inotify: INotify | None = None
         with contextlib.suppress(OSError):
             self._inotify = INotify(nonblocking=True)
@@ -69,6 +72,8 @@ class DiskWatcher(Watcher):
         return not self._hosts.followed or self._watch_links(directory)
 
     def _watch(self, directory: Path) -> int | None:
+        if is_outside(directory) and not self._watch_way_to(directory[0]):
+            return None
         try:
             with self._directories.borrow(directory) as fd:
                 if self._inotify is None or filesystem_type(fd) in _NETWORK_FILESYSTEMS:
@@ -80,6 +85,25 @@ class DiskWatcher(Watcher):
         except StoreError:
             pass
         raise NotFound(f"{show(directory)}: no such directory")
+
+    def _watch_way_to(self, host: str) -> bool:
+        """No parent of it is watched for its own sake, yet it or any directory above may come and go."""
+        above = "/"
+        for name in filter(None, host.split("/")):
+            try:
+                with self._directories.borrow((above,)) as fd:
+                    if self._inotify is None:
+                        return False
+                    watch = self._inotify.add_watch(descriptor_path(fd), _WAY_MASK)
+                self._ways.setdefault(watch, set()).add(name)
+            except PermissionError:
+                pass  # Such as a /home that cannot be listed, where this user renames nothing either.
+            except (FileNotFoundError, NotADirectoryError, StoreError):
+                break
+            except OSError:
+                return False
+            above = os.path.join(above, name)
+        return True
 
     def _watch_links(self, directory: Path) -> bool:
         try:
@@ -112,7 +136,7 @@ class DiskWatcher(Watcher):
         self._directories_of[watch].discard(directory)
         if not self._directories_of[watch]:
             del self._directories_of[watch]
-            if all(watch != linked for linked, _ in self._links_to):
+            if watch not in self._ways and all(watch != linked for linked, _ in self._links_to):
                 with contextlib.suppress(OSError):
                     self._inotify.rm_watch(watch)
 
@@ -124,10 +148,13 @@ class DiskWatcher(Watcher):
             if mask & _LOST:
                 changes.append(Change(ChangeKind.LOST, ()))
             elif mask & _IGNORED:
+                self._ways.pop(watch, None)
                 for directory in self._directories_of.pop(watch, ()):
                     del self._watch_of[directory]
             elif not ASIDE.fullmatch(name):
                 changes += self._changes(watch, mask, name)
+                if mask & (_CREATED | _REMOVED) and name in self._ways.get(watch, ()):
+                    changes.append(Change(ChangeKind.LOST, ()))
         return changes
 
     def _changes(self, watch: int, mask: int, name: str) -> list[Change]:
