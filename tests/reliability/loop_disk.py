@@ -1,4 +1,4 @@
-"""An ext4 image whose power can be cut."""
+"""A disk image whose power can be cut."""
 
 import contextlib
 import os
@@ -6,11 +6,24 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
-# Nothing is committed unless it is synced, and ext4 does not rescue programs that forget to.
-_UNFORGIVING = "commit=600,noauto_da_alloc"
+
+class Filesystem(NamedTuple):
+    name: str
+    megabytes: int
+    making: str
+    mounting: str
+    """Nothing is committed unless it is synced, and ext4 does not rescue programs that forget to."""
+
+
+EXT4 = Filesystem(
+    "ext4", 16, "-b 4096 -E lazy_itable_init=0,lazy_journal_init=0", "commit=600,noauto_da_alloc"
+)
+XFS = Filesystem("xfs", 300, "", "nouuid")
+BTRFS = Filesystem("btrfs", 128, "", "commit=600,nodiscard")
 
 
 def _run(*command):
@@ -19,18 +32,20 @@ def _run(*command):
     ).stdout
 
 
-def require_loop_devices():
+def require_loop_devices(filesystem):
     if os.geteuid() or not os.access("/dev/loop-control", os.W_OK):
         pytest.skip("mounting a loop image needs root")
+    if filesystem != EXT4 and not shutil.which(f"mkfs.{filesystem.name}"):
+        pytest.skip(f"mkfs.{filesystem.name} is not installed")
 
 
 @contextlib.contextmanager
-def attached(image, mountpoint):
+def attached(filesystem, image, mountpoint):
     """Yields the device's name. Mounting replays the journal, as a boot does."""
     mountpoint.mkdir(exist_ok=True)
     device = _run("losetup", "--find", "--show", image).strip()
     try:
-        _run("mount", "-t", "ext4", "-o", _UNFORGIVING, device, mountpoint)
+        _run("mount", "-t", filesystem.name, "-o", filesystem.mounting, device, mountpoint)
         try:
             yield Path(device).name
         finally:
@@ -39,8 +54,10 @@ def attached(image, mountpoint):
         _run("losetup", "--detach", device)
 
 
-def make_image(image):
-    _run("mkfs.ext4", "-q", "-b", 4096, "-J", "size=4", "-E", "lazy_itable_init=0,lazy_journal_init=0", image, "16M")
+def make_image(filesystem, image):
+    image.touch()
+    os.truncate(image, filesystem.megabytes << 20)
+    _run(f"mkfs.{filesystem.name}", "-q", *filesystem.making.split(), image)
 
 
 def _activity(device):

@@ -15,8 +15,17 @@ import pytest
 
 from storagev5 import open_store
 from tests.reliability.fault_checks import check_doctor_mends, content
-from tests.reliability.loop_disk import attached, copy_at_one_instant, make_image, require_loop_devices
+from tests.reliability.loop_disk import (
+    BTRFS,
+    EXT4,
+    XFS,
+    attached,
+    copy_at_one_instant,
+    make_image,
+    require_loop_devices,
+)
 from tests.support.mounts import STATEFS, Mounted, eventually
+from tests.support.publishing import kept
 from tests.support.soak import report, sized
 
 CUTS_PER_BOOT = 5
@@ -33,6 +42,7 @@ class Writer:
     def __init__(self, mount, seed, name):
         self.mount, self.name, self.random = mount / ".claude", name, random.Random(seed)
         self.promised, self.under_way, self.promises = {}, {}, 0
+        self.replaced = []
         self._numbers = itertools.count(seed * 1000)
 
     @contextlib.contextmanager
@@ -41,6 +51,8 @@ class Writer:
         self.promised.setdefault(path, None)
         self.under_way = {path: data}
         yield self.mount / path
+        if self.promised[path] and path.endswith(".md"):
+            self.replaced.append((path, self.promised[path]))
         self.promised[path] = data
         self.promises += 1
 
@@ -94,8 +106,8 @@ CHANGES = [
 
 
 class Machine:
-    def __init__(self, directory, device, mount):
-        self._directory, self._device, self.mount = directory, device, mount
+    def __init__(self, filesystem, directory, device, mount):
+        self._filesystem, self._directory, self._device, self.mount = filesystem, directory, device, mount
 
     def cut(self, *writers, then=lambda: None):
         """Returns the paths at which a promise is broken after the next boot. The writers may be at work."""
@@ -106,11 +118,12 @@ class Machine:
             # What has been answered is promised, so the writers get the time to note it.
             time.sleep(0.01)
             expected = [(dict(writer.promised), writer.under_way) for writer in writers]
+            replaced = [version for writer in writers for version in writer.replaced]
             copy_at_one_instant(self._device, self._directory / "image", copy)
         finally:
             then()
             daemon.send_signal(signal.SIGCONT)
-        with attached(copy, booted):
+        with attached(self._filesystem, copy, booted):
             root = booted / "root"
             lost = [
                 path
@@ -119,13 +132,15 @@ class Machine:
                 if not _holds(path, content(root / path), data, under_way.get(path))
             ]
             if not lost:
-                self._check_recovery(root)
+                self._check_recovery(root, replaced)
         return lost
 
-    def _check_recovery(self, root):
+    def _check_recovery(self, root, replaced):
         for staging in root.rglob("*.tmp.*"):
             os.utime(staging, (0, 0))
         with open_store(root) as store:
+            earlier = {(path, data) for path, why, data in kept(store.publisher) if why == "replaced"}
+            assert [path for path, data in replaced if (path, data) not in earlier] == []
             check_doctor_mends(store, root)
 
 
@@ -136,33 +151,39 @@ def _holds(path, found, promised, under_way):
 
 
 @contextlib.contextmanager
-def machine(directory, command=STATEFS):
-    require_loop_devices()
-    make_image(directory / "image")
-    with attached(directory / "image", directory / "disk") as device:
+def machine(directory, filesystem=EXT4, command=STATEFS):
+    require_loop_devices(filesystem)
+    make_image(filesystem, directory / "image")
+    with attached(filesystem, directory / "image", directory / "disk") as device:
         (root := directory / "disk/root").mkdir(0o700)
         descriptor = os.open(root, os.O_RDONLY)
         os.fsync(descriptor)
         os.close(descriptor)
         mount = Mounted(root, directory / "mount", command=command)
         try:
-            yield Machine(directory, device, mount)
+            yield Machine(filesystem, directory, device, mount)
         finally:
             mount.check_and_stop()
 
 
-def test_each_kind_of_change_is_on_the_disk_when_its_call_returns(tmp_path):
+@pytest.mark.parametrize("filesystem", sized([EXT4], [EXT4, XFS, BTRFS]), ids=lambda kind: kind.name)
+def test_each_kind_of_change_is_on_the_disk_when_its_call_returns(tmp_path, filesystem):
     """Alone, so that no later sync can carry it along."""
-    with machine(tmp_path) as running:
+    with machine(tmp_path, filesystem) as running:
         writer = Writer(running.mount, 1, "a")
-        for change in CHANGES * 2:
+        for change in CHANGES * 3:
             change(writer)
             assert running.cut(writer) == [], change
 
 
-@pytest.mark.parametrize("boot", range(sized(1, 200 // CUTS_PER_BOOT)))
-def test_a_cut_at_any_moment_breaks_no_promise(tmp_path, boot):
-    with machine(tmp_path) as running, ThreadPoolExecutor() as pool:
+BOOTS = sized([EXT4], [EXT4] * (200 // CUTS_PER_BOOT) + [XFS, BTRFS] * 4)
+
+
+@pytest.mark.parametrize(
+    ("boot", "filesystem"), list(enumerate(BOOTS)), ids=lambda value: getattr(value, "name", None)
+)
+def test_a_cut_at_any_moment_breaks_no_promise(tmp_path, boot, filesystem):
+    with machine(tmp_path, filesystem) as running, ThreadPoolExecutor() as pool:
         writers = [Writer(running.mount, 2 * boot + number, name) for number, name in enumerate("ab")]
         for _ in range(CUTS_PER_BOOT):
             stop, enough = threading.Event(), sum(writer.promises for writer in writers) + 10
@@ -191,7 +212,7 @@ main()
 )
 def test_without_either_fsync_a_cut_is_seen_to_lose_data(tmp_path, of_directories, changes):
     with machine(
-        tmp_path, [sys.executable, "-c", WITHOUT_FSYNC.format(of_directories=of_directories)]
+        tmp_path, EXT4, [sys.executable, "-c", WITHOUT_FSYNC.format(of_directories=of_directories)]
     ) as running:
         for number, change in enumerate(changes):
             change(writer := Writer(running.mount, number, f"w{number}"))

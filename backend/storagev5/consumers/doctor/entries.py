@@ -19,7 +19,7 @@ from storagev5.publish.publisher import Publisher
 from storagev5.records import parse_json
 from storagev5.volumes.protocol import Attributes, Path, Stat, Volume
 
-_CLIENT_STAGING = re.compile(r"(.+)\.tmp\.(?:([0-9]{1,9})\.[0-9a-f]{12}|[0-9a-f]{8})", re.DOTALL)
+_CLIENT_STAGING = re.compile(r"(.+)\.tmp\.(?:[0-9]{1,9}\.[0-9a-f]{12}|[0-9a-f]{8})", re.DOTALL)
 _PID_LOCKS = (("daemon.lock",), ("computer-use.lock",), (".update.lock",))
 _LARGEST_LOCK_FILE = 64 << 10
 
@@ -67,7 +67,8 @@ def check_file(publisher: Publisher, path: Path, found: Stat, traits: Traits) ->
     if traits.secret or traits.namespace == "globalConfig":
         yield from check_exposure(publisher.volume, path, found)
     if ".tmp." in path[-1] and (staging := _CLIENT_STAGING.fullmatch(path[-1])):
-        if _is_old(found) or (staging[2] and not is_running(int(staging[2]))):
+        # Not by the pid in its name, which may be that of a live client in a container.
+        if _is_old(found):
             yield _client_leftover(publisher, path, found, (*path[:-1], staging[1]))
     elif path in _PID_LOCKS and found.size <= _LARGEST_LOCK_FILE:
         yield from _check_pid_lock(publisher, path)
