@@ -29,3 +29,9 @@ def reads(monkeypatch):
 
     monkeypatch.setattr(DiskFile, "read", read)
     return sizes
+
+
+@pytest.fixture
+def kept(root):
+    """Every byte that statefs keeps for itself."""
+    return lambda: b"".join(path.read_bytes() for path in root.glob(".statefs/**/*") if path.is_file())

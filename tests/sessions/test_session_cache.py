@@ -29,6 +29,7 @@ from tests.sessions.logs import (
     write_log,
 )
 from tests.support.postgres import new_postgres_root
+from tests.support.publishing import run_statefs
 
 KEY = f"transcript/-work/{SESSION}.jsonl"
 PATH = ("projects", "-work", f"{SESSION}.jsonl")
@@ -160,10 +161,7 @@ def test_a_stuck_lock_holder_is_waited_for_once(disk, log, monkeypatch):
     assert (len(listed(disk)), len(waits)) == (4, 1)
 
 
-def test_nothing_is_kept_of_a_deleted_session(disk, root, log):
-    def kept():
-        return b"".join(path.read_bytes() for path in root.glob(".statefs/**/*") if path.is_file())
-
+def test_nothing_is_kept_of_a_deleted_session(disk, log, kept):
     write_log(log, [prompt("private one")])
     write_log(log.with_name(f"{OTHER}.jsonl"), [prompt("private two")])
     listed(disk)
@@ -172,6 +170,24 @@ def test_nothing_is_kept_of_a_deleted_session(disk, root, log):
     assert b"private one" not in kept() and b"private two" in kept()
     shutil.rmtree(log.parent)
     assert listed(disk) == [] and b"private" not in kept()
+
+
+@pytest.mark.parametrize("target", [[], ["transcript/-work"]])
+@pytest.mark.parametrize("deletion", ["rm", "rewrite", "the whole project, directly"])
+def test_a_purge_leaves_no_title_or_prompt(disk, root, log, kept, deletion, target):
+    write_log(log, [prompt("private prompt"), custom_title("private title")])
+    listed(disk)
+    (record,) = root.glob(".statefs/domains/*/sessions/*.json")
+    shutil.copy(record, f"{record}.bak.202601011200")
+    if deletion == "rm":
+        run_statefs(root, "rm", f"transcript/-work/{log.name}")
+    elif deletion == "rewrite":
+        write_log(log, [prompt("harmless")])
+    else:
+        shutil.rmtree(log.parent)
+    run_statefs(root, "purge", *target, "--dry-run")
+    assert record.exists()
+    assert run_statefs(root, "purge", *target).returncode == 0 and b"private" not in kept()
 
 
 def random_events(rng):

@@ -1,5 +1,6 @@
 """The `.sessions` tree and its Markdown, without a mount."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from markdown_it import MarkdownIt
 from fusefs.views.sessions import SessionsView, quoting
 from fusefs.views.sessions.names import file_name
 from fusefs.views.tree import Directory
+from storagev5 import undo
 from storagev5.keys.rules import segment_fault
 from tests.sessions.logs import (
     SESSION,
@@ -174,6 +176,17 @@ def test_links_lead_to_subagents_of_old_and_new_clients(browser, log):
     targets = links(browser.text("-work", NAME))
     assert [browser.text("-work", *target).split()[-1] for target in targets] == ["beside", "nested"]
     assert browser.names("-work", "subagents", SESSION) == ["agent-new.md", "agent-old.md"]
+
+
+@pytest.mark.parametrize("remove", [os.unlink, lambda agent: write_log(agent, [prompt("harmless")])])
+def test_a_running_mount_does_not_write_back_what_was_purged(browser, disk, log, kept, remove):
+    write_log(log, [prompt("hello")])
+    agent = write_log(log.with_suffix("") / "subagents/agent-a.jsonl", [prompt("private")])
+    assert "private" in browser.text("-work", "subagents", SESSION, "agent-a.md")
+    remove(agent)
+    undo.purge(disk.publisher)
+    append_log(log, [reply("more")])
+    assert NAME in browser.names("-work") and b"hello" in kept() and b"private" not in kept()
 
 
 def test_threads_get_the_same_bytes(browser, log):

@@ -4,6 +4,7 @@ import contextlib
 
 from storagev5.errors import Malformed
 from storagev5.publish.publisher import Publisher
+from storagev5.publish.session_cache import empty_session_cache
 from storagev5.publish.version_names import VERSIONS, Version
 from storagev5.undo.selection import Selection
 
@@ -24,4 +25,6 @@ def purge(
             publisher.versions.prune()
         if chosen:
             publisher.volume.sync_directory(VERSIONS)
+        # Whatever was chosen: a transcript deleted by another program has no version, but may be cached.
+        empty_session_cache(publisher.volume)
     return chosen

@@ -2,7 +2,7 @@
 
 import stat as modes
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from fusefs.views.sessions.names import Names, file_name, short_ids
@@ -12,8 +12,16 @@ from fusefs.views.tree import Directory, Entry, Generated, Reader
 from storagev5.domains.backends.documents import names_in
 from storagev5.domains.projcache.projections import Summary
 from storagev5.domains.sessions import Catalog
+from storagev5.domains.sessions.catalog import Transcripts
 from storagev5.domains.sessions.listing import has_conversation, is_main, owner_of
-from storagev5.domains.sessions.transcripts import PROJECTS, SUBAGENTS, agents_under, is_agent, is_transcript
+from storagev5.domains.sessions.transcripts import (
+    PROJECTS,
+    SUBAGENTS,
+    agents_under,
+    is_agent,
+    is_transcript,
+    transcripts_of,
+)
 from storagev5.errors import NotFound
 from storagev5.publish.publisher import Publisher
 from storagev5.volumes.protocol import Path, Stat
@@ -26,6 +34,15 @@ def _markdown_name(path: Path) -> str:
     return path[-1].removesuffix(".jsonl") + ".md"
 
 
+def _nested_by_session(transcripts: Iterable[tuple[Path, Stat]]) -> dict[str, Agents]:
+    """Of two with one name, the shallower is shown."""
+    sessions: dict[str, Agents] = {}
+    for path, found in sorted(transcripts, key=lambda transcript: -len(transcript[0])):
+        if len(path) > 3:
+            sessions.setdefault(path[2], {})[_markdown_name(path)] = path, found
+    return sessions
+
+
 class Library:
     def __init__(self, publisher: Publisher, read_only: bool) -> None:
         self._volume = publisher.volume
@@ -34,22 +51,18 @@ class Library:
         self.names = Names()
 
     def entries(self, project: str, reader: Reader) -> dict[str, Entry]:
-        scanned = reader.scan((*PROJECTS, project))
-        summaries = self._summaries(project, scanned)
-        ids = short_ids(name for name in scanned if is_transcript(name) and not is_agent(name))
+        transcripts, summaries = self._survey(project)
+        ids = short_ids(path[2] for path in transcripts if len(path) == 3 and not is_agent(path[2]))
         self.names.learn(project, ids)
+        nested = _nested_by_session(transcripts.items())
         entries: dict[str, Entry] = {}
         for path, summary in summaries.items():
             if is_main(path, summary) and has_conversation(summary):
-                found, session = scanned[path[2]], path[2].removesuffix(".jsonl")
+                found, session = transcripts[path], path[2].removesuffix(".jsonl")
                 name = file_name(summary.started or found.mtime_ns // 1_000_000, summary.title, ids[path[2]])
                 self.names.give(project, path[2], name)
-                agents = self._nested(project, session) if session in scanned else {}
-                entries[name] = self._file(path, found, summary, agents)
-        has_agents = any(map(is_agent, scanned)) or any(
-            found.is_directory and self._volume.stat((*PROJECTS, project, name, SUBAGENTS))
-            for name, found in scanned.items()
-        )
+                entries[name] = self._file(path, found, summary, nested.get(session, {}))
+        has_agents = nested or not all(is_main(*transcript) for transcript in summaries.items())
         if has_agents and (folder := self.lookup(project, SUBAGENTS, reader)):
             entries[SUBAGENTS] = folder
         return entries
@@ -75,13 +88,10 @@ class Library:
         self.names.give(project, transcript, name)
         return self._file(path, found, summary, self._nested(project, transcript.removesuffix(".jsonl")))
 
-    def _summaries(self, project: str, scanned: dict[str, Stat]) -> dict[Path, Summary]:
-        files = {
-            (*PROJECTS, project, n): found
-            for n, found in scanned.items()
-            if found.is_file and is_transcript(n)
-        }
-        return self._catalog.summaries({project: files}, subagents=False)
+    def _survey(self, project: str) -> tuple[Transcripts, dict[Path, Summary]]:
+        """All transcripts, and the summaries of those directly in the project."""
+        transcripts = transcripts_of(self._volume, project)
+        return transcripts, self._catalog.summaries({project: transcripts}, subagents=False)
 
     def _summary(self, path: Path, found: Stat | None) -> Summary | None:
         try:
@@ -104,39 +114,32 @@ class Library:
 
     def _nested(self, project: str, session: str) -> Agents:
         found = agents_under(self._volume, (*PROJECTS, project, session, SUBAGENTS))
-        deepest_first = sorted(found, key=lambda agent: -len(agent[0]))
-        return {_markdown_name(path): (path, stat) for path, stat in deepest_first}
+        return _nested_by_session(found).get(session, {})
 
-    def _beside(self, project: str, reader: Reader) -> dict[str, Agents]:
-        """Those that an older client put beside the sessions, by session."""
-        scanned = reader.scan((*PROJECTS, project))
-        owners: dict[str, Agents] = {}
-        for path, summary in self._summaries(project, scanned).items():
+    def _agents(self, project: str) -> dict[str, Agents]:
+        """By session, with those that an older client put beside the sessions."""
+        transcripts, summaries = self._survey(project)
+        owners = _nested_by_session(transcripts.items())
+        for path, summary in summaries.items():
             owner = owner_of(path, summary)
             if not is_main(path, summary) and is_transcript(f"{owner}.jsonl") and _is_name(owner):
-                owners.setdefault(owner, {})[_markdown_name(path)] = path, scanned[path[2]]
+                owners.setdefault(owner, {}).setdefault(_markdown_name(path), (path, transcripts[path]))
         return owners
 
     def _owners(self, project: str, reader: Reader) -> dict[str, Entry]:
-        nested = [
-            name
-            for name, found in reader.scan((*PROJECTS, project)).items()
-            if found.is_directory and self._nested(project, name)
-        ]
-        home = reader.stat((*PROJECTS, project))
-        sessions = {*nested, *self._beside(project, reader)}
+        home, sessions = reader.stat((*PROJECTS, project)), self._agents(project)
         return {session: self._agents_folder(project, session, home) for session in sessions} if home else {}
 
     def _owner(self, project: str, session: str, reader: Reader) -> Entry | None:
         home = reader.stat((*PROJECTS, project))
         exists = any(
             reader.stat((*PROJECTS, project, name)) for name in (session, f"{session[:240]}.jsonl")
-        ) or session in self._beside(project, reader)
+        ) or session in self._agents(project)
         return self._agents_folder(project, session, home) if home and exists else None
 
     def _agents_folder(self, project: str, session: str, home: Stat) -> Entry:
         def entries(reader: Reader) -> dict[str, Entry]:
-            agents = self._beside(project, reader).get(session, {}) | self._nested(project, session)
+            agents = self._agents(project).get(session, {})
             return {name: self._file(path, found, None, {}) for name, (path, found) in agents.items()}
 
         def lookup(name: str, reader: Reader) -> Entry | None:

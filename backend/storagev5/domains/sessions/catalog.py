@@ -5,14 +5,15 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from storagev5.domains.backends.documents import DOMAINS, Documents, names_in
+from storagev5.domains.backends.documents import Documents, names_in
 from storagev5.domains.backends.protocol import BACKUP
 from storagev5.domains.projcache.keys import record_key
 from storagev5.domains.projcache.projections import Summary
-from storagev5.domains.sessions.index import INDEXES, ProjectIndex, index_name
-from storagev5.domains.sessions.transcripts import PROJECTS, warn_left_out
+from storagev5.domains.sessions.index import ProjectIndex, index_name
+from storagev5.domains.sessions.transcripts import warn_left_out
 from storagev5.errors import NotFound, StoreError
 from storagev5.publish.publisher import Publisher
+from storagev5.publish.session_cache import INDEXES, RECORDS
 from storagev5.volumes.protocol import Path, Stat
 
 if TYPE_CHECKING:
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]
 """Told the bytes done and their total."""
 Transcripts = dict[Path, Stat]
-
-_RECORDS: Path = (*DOMAINS, "session_projcache", "sessions")
 
 
 class Catalog:
@@ -71,15 +70,15 @@ class Catalog:
     def summaries(
         self, projects: dict[str, Transcripts], *, subagents: bool = True, progress: Progress | None = None
     ) -> dict[Path, Summary]:
-        """Given all transcripts of each project, or without `subagents` those directly in it."""
+        """Given all transcripts of each project. Without `subagents`, those below a session are not read."""
         summaries, stale = {}, {}
         for project, transcripts in projects.items():
             index = self._index(project)
-            if gone := index.keep_only(transcripts, subagents=subagents):
-                self._evict(
-                    {record_key((*PROJECTS, project, *name.split("/"))) for name in gone}.__contains__
-                )
+            if gone := index.keep_only(transcripts):
+                self._evict(set(map(record_key, gone)).__contains__)
             for path, found in transcripts.items():
+                if len(path) > 3 and not subagents:
+                    continue
                 if summary := index.get(path, found):
                     summaries[path] = summary
                 else:
@@ -119,9 +118,9 @@ class Catalog:
 
     def _evict(self, is_gone: Callable[[str], bool]) -> None:
         with contextlib.suppress(StoreError):
-            for name in () if self._documents.read_only else names_in(self.volume, _RECORDS):
+            for name in () if self._documents.read_only else names_in(self.volume, RECORDS):
                 if name.endswith(".json"):
                     if is_gone(name[:-5]):
                         self._opened_cache().evict([name[:-5]])
                 elif (backup := BACKUP.fullmatch(name)) and is_gone(backup[1]):
-                    self._documents.remove((*_RECORDS, name))
+                    self._documents.remove((*RECORDS, name))

@@ -7,11 +7,12 @@ from typing import Any
 from storagev5.domains.backends.documents import Documents, read_bytes
 from storagev5.domains.projcache.keys import plain_name, seal
 from storagev5.domains.projcache.projections import Summary
+from storagev5.domains.sessions.transcripts import PROJECTS
 from storagev5.errors import StoreError
+from storagev5.publish.session_cache import INDEXES
 from storagev5.records import parse_json
-from storagev5.volumes.protocol import PRIVATE, Path, Stat
+from storagev5.volumes.protocol import Path, Stat
 
-INDEXES: Path = (*PRIVATE, "sessions")
 _FORMAT = 1
 
 
@@ -24,6 +25,7 @@ class ProjectIndex:
 
     def __init__(self, documents: Documents, project: str) -> None:
         self._documents = documents
+        self._home = (*PROJECTS, project)
         self._path = (*INDEXES, index_name(project))
         self._lock = threading.Lock()
         self._changed = self._is_newer = False
@@ -46,15 +48,15 @@ class ProjectIndex:
             self._entries["/".join(path[2:])] = [found.version, list(summary)]
             self._changed = True
 
-    def keep_only(self, paths: dict[Path, Stat], *, subagents: bool) -> list[str]:
-        """Returns the others. Without `subagents`, `paths` says nothing of those below a session."""
+    def keep_only(self, transcripts: dict[Path, Stat]) -> list[Path]:
+        """Given all that the project has, drops each entry that no longer counts. Returns those gone."""
+        versions = {"/".join(path[2:]): found.version for path, found in transcripts.items()}
         with self._lock:
-            absent = self._entries.keys() - {"/".join(path[2:]) for path in paths}
-            gone = [name for name in absent if subagents or "/" not in name]
-            for name in gone:
+            outdated = [name for name, entry in self._entries.items() if entry[0] != versions.get(name)]
+            for name in outdated:
                 del self._entries[name]
                 self._changed = True
-        return gone
+        return [(*self._home, *name.split("/")) for name in outdated if name not in versions]
 
     def save(self) -> None:
         with self._lock, contextlib.suppress(StoreError):
