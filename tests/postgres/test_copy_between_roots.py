@@ -121,6 +121,13 @@ def test_secrets_stay_behind_unless_asked_for(root, url, here, cluster):
     assert here.stat((".statefs", "private")) is None
 
 
+def test_a_secret_is_one_wherever_it_lies(root, url):
+    secrets = ["old/.credentials.json", "skills/deploy/.env"]
+    fill(root, dict.fromkeys([*secrets, "skills/deploy/SKILL.md"], b"text"))
+    report = copy_root(root, url)
+    assert (paths(report.left_out), report.copied) == (secrets, 1)
+
+
 def test_links_are_reported_or_followed(root, url, here, tmp_path):
     fill(tmp_path / "dotfiles", {"skills/one.md": b"1"})
     (tmp_path / "dotfiles/skills/loop").symlink_to(".")

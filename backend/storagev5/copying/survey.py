@@ -6,6 +6,7 @@ from typing import NamedTuple
 from storagev5.copying.report import CopyReport, Note
 from storagev5.errors import IoFailure, NotFound
 from storagev5.keys.layout import Layout
+from storagev5.publish.origins import has_secret_name
 from storagev5.volumes.protocol import PRIVATE, Path, Stat
 
 
@@ -43,7 +44,8 @@ def survey(source: Layout, destination: Layout, secrets: bool, report: CopyRepor
 
 
 def _is_secret(source: Layout, path: Path) -> bool:
-    return source.traits(path).secret or source.traits(source.volume.resolve(path)).secret
+    names = {path, source.volume.resolve(path)}
+    return any(source.traits(name).secret or has_secret_name(source, name[-1]) for name in names)
 
 
 def _walk(
