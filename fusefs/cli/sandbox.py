@@ -53,25 +53,27 @@ def sandbox(
     )
     if dry_run:
         return _at(arguments, "/{}").print_plan(store, as_json)
-    if not command:
+    if not command or not command[0]:
         raise InvalidArgument("sandbox: no command was given; put it after --, or pass --dry-run")
     with supervise.private_mountpoint(uid) as mountpoint:
         options = supervise.behind_gate(
             _at(arguments, mountpoint).mount_options(mountpoint, store), allow_other
         )
         try:
-            status = supervise.run_beside_mount(options, command)
+            status, lost_mount = supervise.run_beside_mount(options, command)
         except supervise.CannotRun as error:
             print_error(error)
-            status = error.status
+            status, lost_mount = error.status, False
         finally:
             log = supervise.refusal_log(mountpoint)
+    # The client says nothing when it cannot store its transcript.
+    if lost_mount:
+        print_error("the view ended before the command did, and nothing was stored after that; run it again")
     if log is not None:
-        # The client says nothing when it cannot store its transcript.
         print_error(f"the sandbox refused something; see {log}")
     if status == _ENGINE_FAILED and not options.allow_other:
         print_error(
-            "an engine that runs as root cannot enter the view; add user_allow_other to /etc/fuse.conf"
+            "if the engine runs as root, it cannot enter the view; add user_allow_other to /etc/fuse.conf"
         )
     raise typer.Exit(status)
 

@@ -71,7 +71,7 @@ def _be_daemon(options: MountOptions, report: int, at_exit: Callable[[], None]) 
     status = 1
     try:
         os.setsid()
-        _detach_descriptors(report)
+        detach_descriptors(report)
         _open_log(options.mountpoint)
         _run(options, ready)
         status = 0
@@ -87,7 +87,7 @@ def _be_daemon(options: MountOptions, report: int, at_exit: Callable[[], None]) 
             os._exit(status)
 
 
-def _detach_descriptors(kept: int) -> None:
+def detach_descriptors(kept: int) -> None:
     """Whoever reads a pipe that the daemon had inherited would wait until the unmount."""
     null = os.open(os.devnull, os.O_RDWR)
     for fd in (0, 1, 2):

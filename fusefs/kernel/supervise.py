@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import os
+import select
 import signal
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from fusefs.kernel.launch import mount_in_background
+from fusefs.kernel.launch import detach_descriptors, mount_in_background
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.reports import log_path
 from fusefs.kernel.unmount import unmount
@@ -46,9 +48,13 @@ def private_mountpoint(guest: int | None) -> Iterator[str]:
                 os.chmod(gate, 0o110)
         yield mountpoint
     finally:
-        for directory in (mountpoint, gate):
-            with contextlib.suppress(OSError):
-                os.rmdir(directory)
+        _remove_with_gate(mountpoint)
+
+
+def _remove_with_gate(mountpoint: str) -> None:
+    for directory in (mountpoint, os.path.dirname(mountpoint)):
+        with contextlib.suppress(OSError):
+            os.rmdir(directory)
 
 
 def behind_gate(options: MountOptions, insist: bool) -> MountOptions:
@@ -69,35 +75,75 @@ def _may_allow_other() -> bool:
     return os.geteuid() == 0
 
 
-def run_beside_mount(options: MountOptions, command: Sequence[str]) -> int:
+class Outcome(NamedTuple):
+    status: int
     """The command's exit status, or 128 and the number of the signal that ended it."""
+    lost_mount: bool = False
+
+
+def run_beside_mount(options: MountOptions, command: Sequence[str]) -> Outcome:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # They stay blocked, so that none comes between the mount and the command, or the command and the unmount.
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON | {signal.SIGCHLD})
     os.register_at_fork(after_in_child=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, unblocked))
-    mount_in_background(options)
-    try:
-        if early := signal.sigpending() & _ENDING:
-            return 128 + min(early)
-        arguments = [argument.replace(PLACEHOLDER, options.mountpoint) for argument in command]
-        environment = _environment(options)
+    with _heir(options.mountpoint) as to_heir:
+        daemon = mount_in_background(options)
         try:
-            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-            child = os.posix_spawnp(
-                arguments[0], arguments, environment, setsigmask=unblocked, setsigdef=ignored_by_python
-            )
-        except OSError as error:
-            raise CannotRun(arguments[0], error) from None
-        return _wait(child)
-    finally:
-        with contextlib.suppress(NotFound):
+            early = signal.sigpending() & _ENDING
+            if early:
+                return Outcome(128 + min(early))
+            child = _spawn(options, command, unblocked)
+            os.write(to_heir, b"%d" % child)
+            return Outcome(_wait(child), os.waitpid(daemon, os.WNOHANG)[0] == daemon)
+        finally:
             _take_down(options.mountpoint)
+
+
+@contextlib.contextmanager
+def _heir(mountpoint: str) -> Iterator[int]:
+    """A process that clears up if this one is killed. Write the command's pid to the descriptor."""
+    supervisor, (told, tell) = os.pidfd_open(os.getpid()), os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+    if not (heir := os.fork()):
+        try:
+            os.setsid()
+            os.chdir("/")
+            detach_descriptors(told)
+            select.select([supervisor], [], [])
+            # A command that lives on keeps its view.
+            with contextlib.suppress(OSError):
+                select.select([os.pidfd_open(int(os.read(told, 32)))], [], [])
+            _take_down(mountpoint)
+            _remove_with_gate(mountpoint)
+            refusal_log(mountpoint)
+        finally:
+            os._exit(0)
+    try:
+        yield tell
+    finally:
+        os.kill(heir, signal.SIGKILL)
+        os.waitpid(heir, 0)
+        for fd in (supervisor, told, tell):
+            os.close(fd)
+
+
+def _spawn(options: MountOptions, command: Sequence[str], mask: Iterable[int]) -> int:
+    arguments = [argument.replace(PLACEHOLDER, options.mountpoint) for argument in command]
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        return os.posix_spawnp(
+            arguments[0], arguments, _environment(options), setsigmask=mask, setsigdef=ignored_by_python
+        )
+    except OSError as error:
+        raise CannotRun(arguments[0], error) from None
 
 
 def _environment(options: MountOptions) -> dict[str, str]:
     """Without what leads to the whole store: bubblewrap hands the environment on."""
-    withheld = ("STATEFS_ROOT", "PG") if is_url(options.root.location) else ("STATEFS_ROOT",)
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
+    kept, root = dict(os.environ), options.root.location
+    kept.pop("STATEFS_ROOT", None)
+    if is_url(root):
+        server = root.partition("?")[0]
+        kept = {name: value for name, value in kept.items() if not (name.startswith("PG") or server in value)}
     return kept | {"STATEFS_MOUNT": options.mountpoint}
 
 
@@ -115,11 +161,12 @@ def _wait(child: int) -> int:
 
 
 def _take_down(mountpoint: str) -> None:
-    try:
-        unmount(mountpoint, lazy=False)
-    except Unavailable:
-        # Something that the command left running still has a file open, and may finish with it.
-        unmount(mountpoint, lazy=True)
+    with contextlib.suppress(NotFound):
+        try:
+            unmount(mountpoint, lazy=False)
+        except Unavailable:
+            # Something that the command left running still has a file open, and may finish with it.
+            unmount(mountpoint, lazy=True)
 
 
 def refusal_log(mountpoint: str) -> str | None:

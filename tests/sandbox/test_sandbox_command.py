@@ -12,7 +12,7 @@ import pytest
 
 from storagev5.volumes.mount_table import mounted_at
 from tests.sandbox.host import INSIDE, put
-from tests.support.mounts import STATEFS, require_fuse, statefs
+from tests.support.mounts import STATEFS, eventually, require_fuse, statefs
 from tests.support.postgres import new_postgres_root
 
 
@@ -48,10 +48,11 @@ def test_a_refusal_is_pointed_out_and_an_empty_log_is_removed(sandbox, tmp_path)
 
 def test_the_command_is_not_told_how_to_reach_the_database(host):
     require_fuse()
-    env = os.environ | {"STATEFS_ROOT": new_postgres_root(), "PGAPPNAME": "statefs"}
+    url = new_postgres_root()
+    env = os.environ | {"STATEFS_ROOT": url, "DATABASE_URL": url.partition("?")[0], "PGAPPNAME": "statefs"}
     done = statefs("sandbox", *host.options, "--", "env", env=env)
     assert "STATEFS_MOUNT=" in done.stdout
-    assert "STATEFS_ROOT=" not in done.stdout
+    assert url.partition("?")[0] not in done.stdout
     assert "PGAPPNAME=" not in done.stdout
 
 
@@ -100,6 +101,40 @@ def test_a_process_left_behind_does_not_hold_the_command_up(sandbox):
     os.kill(int(pid), signal.SIGKILL)
     assert done.returncode == 0
     assert_gone(mountpoint)
+
+
+def test_a_killed_sandbox_serves_its_command_to_the_end_and_leaves_nothing(host):
+    require_fuse()
+    script = f"read ready; echo {{}}; read killed; echo late > {{}}/{INSIDE}/late.jsonl"
+    command = [*STATEFS, "sandbox", "--root", host.root, *host.options, "--", "sh", "-c", script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(file=process.stdin, flush=True)
+        mountpoint = Path(process.stdout.readline().strip())
+        assert os.listdir(mountpoint / "projects")
+        process.kill()
+        process.wait()
+    eventually(lambda: not mountpoint.parent.exists())
+    assert (host.state / "late.jsonl").read_text() == "late\n"
+
+
+KILL_THE_DAEMON = """
+import json, os, select, sys
+daemon = json.loads(os.getxattr(sys.argv[1], "user.statefs.status"))["pid"]
+ended = os.pidfd_open(daemon)
+os.kill(daemon, 9)
+select.select([ended], [], [])
+print(sys.argv[1])
+"""
+
+
+def test_a_view_that_dies_is_reported_and_cleared(sandbox):
+    done = sandbox("--", sys.executable, "-c", KILL_THE_DAEMON, "{}")
+    assert "the view ended before the command" in refusal(done, 0)
+    assert_gone(done.stdout.strip())
+
+
+def test_an_empty_command_is_bad_usage(sandbox):
+    assert "no command" in refusal(sandbox("--", ""), 2)
 
 
 def test_a_missing_command_is_one_line_and_127(sandbox, tmp_path):
