@@ -139,7 +139,9 @@ def status(
 def _print_mount(mounted: dict[str, Any]) -> None:
     where = printable(mounted["mountpoint"])
     if not mounted["answers"]:
-        return print(f"{where}: dead, or another user's; `statefs mount` or `unmount` clears a dead one")
+        return print(
+            f"{where}: dead, stopped or another user's; `statefs mount` or `unmount` clears a dead one"
+        )
     details = [f"view {mounted['view']}", f"pid {mounted['pid']}"]
     details += ["read-only"] * mounted["readOnly"]
     details += [f"{label} {printable(mounted[label])}" for label in ("root", "log") if mounted.get(label)]

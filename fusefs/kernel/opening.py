@@ -55,8 +55,11 @@ class Opener:
     def open_to_read(self, node: FileNode, thread: int, retry: Retry | None) -> FileInfo:
         mount = self._mount
         if retry is not None and retry.pinned is not None and retry.node is node:
-            file, retry.pinned = retry.pinned, None
-            return self._on_version(Handle(node, file), node, file.opened)
+            # After a miss, the lookup may have been a `stat`'s, and this a later call.
+            named = mount.volume.stat(node.path) if retry.missed else None
+            if named is None or named.id == retry.pinned.opened.id:
+                file, retry.pinned = retry.pinned, None
+                return self._on_version(Handle(node, file), node, named or file.opened)
         may_retry = thread and retry is None
         if may_retry and (node.gone or mount.tree.is_misnamed(node)):
             raise self._retries.request(thread, Retry(node.path, reads=True))

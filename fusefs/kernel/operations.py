@@ -60,6 +60,8 @@ class Operations(pyfuse3.Operations):
 
     @handler
     async def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        if len(name) > MAX_SEGMENT_BYTES:
+            raise FUSEError(errno.ENAMETOOLONG)
         return await self._lookups.lookup(self._directory(parent), decode(name), ctx.pid)
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:

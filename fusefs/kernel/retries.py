@@ -4,13 +4,13 @@ Answered with ESTALE, the kernel looks the path up again and retries, once. That
 the inode that it needs. A second ESTALE would reach the caller, so a retry must succeed.
 """
 
-import contextlib
 import errno
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import pyfuse3
+import trio
 
 from fusefs.kernel.context import Mount
 from fusefs.kernel.drafts import Draft
@@ -22,6 +22,7 @@ from storagev5.volumes.protocol import OpenFile, Path
 from storagev5.volumes.waiting import WouldWait
 
 _EXPIRY_SECONDS = 30
+_AFTER_MISS_SECONDS = 3
 
 
 @dataclass(slots=True)
@@ -111,14 +112,13 @@ class Retries:
         if entry.path != retry.path:
             # It was renamed meanwhile, or its directory was.
             retry = self._start_over(thread, replace(retry, path=entry.path, joins=None, open_spare=None))
-        if retry.open_spare is not None and retry.spare is None:
-            try:
-                retry.spare = retry.open_spare(entry.path)
-            except NotFound:
-                self._start_over(thread, replace(retry, missed=name))
-                return tree.answer_missing(parent, name, cacheable=False)
-            except (StoreError, WouldWait):
-                pass
+        try:
+            self._open_ahead(thread, retry, entry)
+        except NotFound:
+            self._start_over(thread, replace(retry, missed=name))
+            return tree.answer_missing(parent, name, cacheable=False)
+        except (StoreError, WouldWait):
+            pass  # The open tries again, and gives the reason.
         retry.name = parent, name
         if retry.node is None:
             retry.node = self._node_for(retry, parent, name, entry)
@@ -135,6 +135,21 @@ class Retries:
         retry.node.lookups += 1
         return retry.node.allow_caching(0)
 
+    def _open_ahead(self, thread: int, retry: Retry, entry: File) -> None:
+        if retry.reads and retry.pinned is None:
+            retry.pinned = self._mount.volume.open(entry.path, allow_shared=entry.access.allow_shared)
+        elif retry.open_spare is not None and retry.spare is None:
+            retry.spare = retry.open_spare(entry.path)
+        else:
+            return
+        if retry.missed:
+            trio.lowlevel.spawn_system_task(self._drop_if_unused, thread, retry)
+
+    async def _drop_if_unused(self, thread: int, retry: Retry) -> None:
+        await trio.sleep(_AFTER_MISS_SECONDS)
+        if self.by_thread.get(thread) is retry:
+            self.finish(self.take(thread))
+
     def _start_over(self, thread: int, retry: Retry) -> Retry:
         """Drop what earlier lookups found."""
         self.finish(self.take(thread))
@@ -148,12 +163,8 @@ class Retries:
             return retry.joins.node
         if retry.drafts:
             return mount.nodes.add_private(entry.path, entry.stat, entry.access)
-        # After a miss, this lookup may be a `stat`'s, and what it pinned would be stale at the next open.
-        if retry.reads and not retry.missed:
-            # If this fails, so will the open, with the reason.
-            with contextlib.suppress(StoreError):
-                retry.pinned = mount.volume.open(entry.path, allow_shared=entry.access.allow_shared)
-                node = mount.tree.node_for(parent, name, File(entry.path, retry.pinned.opened, entry.access))
-                assert isinstance(node, FileNode)
-                return node
+        if retry.pinned is not None:
+            node = mount.tree.node_for(parent, name, File(entry.path, retry.pinned.opened, entry.access))
+            assert isinstance(node, FileNode)
+            return node
         return None

@@ -4,13 +4,12 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 
 import pytest
 
 from storagev5.volumes.mount_table import mounted_at
-from tests.support.mounts import STATEFS, eventually, require_fuse, sh, statefs
+from tests.support.mounts import STATEFS, eventually, patched, require_fuse, sh, statefs
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs other users and mount namespaces")
 
@@ -145,10 +144,6 @@ def test_other_users(mounted, root, options):
     assert {path.name: path.read_text() for path in root.iterdir()} == {
         n: n for n in ("public.md", "private.md")
     }
-
-
-def patched(patch):
-    return [sys.executable, "-c", f"{patch}\nfrom fusefs.cli import main; main()"]
 
 
 def test_a_bug_in_a_handler_does_not_end_the_mount(mounted, root):

@@ -29,6 +29,11 @@ def statefs(*arguments, **keywords):
     return subprocess.run([*STATEFS, *map(str, arguments)], check=False, **keywords)
 
 
+def patched(patch):
+    """A `command` for a mount, which runs this source first."""
+    return [sys.executable, "-c", f"{patch}\nfrom fusefs.cli import main; main()"]
+
+
 def sh(script, *arguments, shell="bash", **keywords):
     """Runs a script that must succeed, and returns what it printed."""
     command = [shell, "-ec", script, shell, *map(str, arguments)]

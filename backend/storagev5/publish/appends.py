@@ -1,5 +1,7 @@
 """Appends that keep records whole."""
 
+import errno
+
 from storagev5.errors import IoFailure, IsDirectory, NotFound, TooLarge
 from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.text import is_json_object
@@ -32,8 +34,9 @@ class Appender:
                 with self._volume.lock(path):
                     is_locked = True
                     return self._add(data, self._follow(path) or self.file.stat())
-            except NotFound:  # Before the lock: its directory is gone, and so is the name.
-                if is_locked:
+            except (NotFound, IoFailure) as error:
+                # Before the lock, these say that its directory is gone, and so is the name.
+                if is_locked or (isinstance(error, IoFailure) and error.errno != errno.ENOTDIR):
                     raise
         return self._add(data, self.file.stat())
 
