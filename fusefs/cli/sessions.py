@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _TITLE_CHARACTERS = 70
+_PROJECT_CHARACTERS = 24
 _QUIET_BYTES = 32 << 20
 
 
@@ -31,10 +32,6 @@ def sessions(
         str | None,
         typer.Option(metavar="TEXT", help="Only those with TEXT in the title, a prompt or a reply."),
     ] = None,
-    everything: Annotated[
-        bool,
-        typer.Option("--all", help="Also those that are empty, or left only subagents and their tokens."),
-    ] = False,
     as_json: options.Json = False,
     root: options.Root = None,
     follow_links: options.FollowLinks = None,
@@ -45,9 +42,7 @@ def sessions(
     from storagev5.domains.sessions.listing import project_directories
 
     with open_store(root, follow_links=follow_links) as store, _progress() as progress:
-        found = list_sessions(
-            Catalog(store.publisher), project=project, search=search, everything=everything, progress=progress
-        )
+        found = list_sessions(Catalog(store.publisher), project=project, search=search, progress=progress)
         directories = {} if as_json else project_directories(store.layout, found)
     if as_json:
         # One session a line: indenting thousands of them would take longer than finding them.
@@ -81,13 +76,15 @@ def _progress() -> "Iterator[Progress]":
 
 def _as_row(session: "Session", directories: dict[str, str]) -> list[object]:
     summary = session.summary
-    title = " ".join((summary.title or "(untitled)").split())
+    untitled = "(only subagents are left)" if session.subagents and not summary.messages else "(untitled)"
+    project = os.path.basename(directories.get(session.project) or summary.cwd or "") or session.project
+    title = " ".join((summary.title or untitled).split())
     return [
         time.strftime("%Y-%m-%d %H:%M", time.localtime(session.updated // 1000)),
         session.id,
         summary.messages,
         f"{summary.tokens[1]:,}",
-        os.path.basename(directories.get(session.project) or summary.cwd or "")[:40] or session.project[-40:],
+        project if len(project) <= _PROJECT_CHARACTERS else "…" + project[1 - _PROJECT_CHARACTERS :],
         title if len(title) <= _TITLE_CHARACTERS else title[: _TITLE_CHARACTERS - 1] + "…",
         session.match,
     ]

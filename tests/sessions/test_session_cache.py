@@ -13,6 +13,7 @@ from storagev5 import Discipline, open_store
 from storagev5.consumers.transcript.compaction import compact
 from storagev5.consumers.transcript.tombstones import remove_record
 from storagev5.domains.sessions import Catalog, list_sessions
+from storagev5.domains.sessions.transcripts import transcripts_of
 from storagev5.errors import IoFailure, LockTimeout
 from tests.domains.samples import snapshot
 from tests.sessions.logs import (
@@ -190,6 +191,12 @@ def test_a_purge_leaves_no_title_or_prompt(disk, root, log, kept, deletion, targ
     assert run_statefs(root, "purge", *target).returncode == 0 and b"private" not in kept()
 
 
+def summary_by(catalog):
+    """Of the only transcript, even if that has too little in it to be listed."""
+    (summary,) = catalog.summaries({"-work": transcripts_of(catalog.volume, "-work")}).values()
+    return summary
+
+
 def random_events(rng):
     at, word = START + rng.randrange(10**6), f"w{rng.randrange(1000):03}"
     choices = [
@@ -258,6 +265,5 @@ def test_cached_always_equals_recomputed(disk, root, log, tmp_path, seed):
             if rng.random() < 0.4:
                 damage_cache(rng, root, earlier)
             clean.write_bytes(log.read_bytes())
-            expected = listed(cacheless, read_only=True, everything=True)[0].summary
-            assert listed(disk, everything=True)[0].summary == expected, step
-            assert list_sessions(long_lived, everything=True)[0].summary == expected, step
+            expected = summary_by(Catalog(cacheless.publisher, read_only=True))
+            assert summary_by(Catalog(disk.publisher)) == summary_by(long_lived) == expected, step

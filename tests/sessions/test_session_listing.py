@@ -88,6 +88,20 @@ def test_json_has_every_projection_with_subagents_counted_in(root, log):
     ]
 
 
+@pytest.mark.parametrize("own_transcript", [b"", None])
+def test_a_session_that_left_only_subagents_is_listed_with_their_tokens(root, log, own_transcript):
+    write_log(log.with_name(f"{OTHER}.jsonl"), [])
+    for name, at in (("a", START + 1000), ("b", START)):
+        said = reply("needle", tokens=5, at=at, isSidechain=True, sessionId=SESSION)
+        write_log(log.with_name(f"agent-{name}.jsonl"), [said])
+    if own_transcript is not None:
+        log.write_bytes(own_transcript)
+    (found,) = json.loads(run_statefs(root, "sessions", "--json").stdout)
+    assert (found["id"], found["title"], found["tokens"]["output"]) == (SESSION, None, 10)
+    assert (found["started"][11:], found["updated"][11:]) == ("12:00:00.000Z", "12:00:01.000Z")
+    assert "(only subagents are left)" in run_statefs(root, "sessions", "--search", "needle").stdout
+
+
 def test_a_count_that_a_gateway_wrote_as_a_string_is_counted(disk, log):
     counts = ["120", 3, None, True, "many", "9" * 5000]
     write_log(log, [reply("a", f"m{number}", count) for number, count in enumerate(counts)])
@@ -171,14 +185,14 @@ def test_real_transcripts_agree_with_the_sdk(disk, root, real_projects, monkeypa
     shutil.copytree(real_projects, root / "projects")
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(root))
     theirs = {session.session_id: session.summary for session in sdk.list_sessions()}
-    ours = {session.id: session.summary.title for session in listed(disk)}
+    ours = {session.id: session.summary.title for session in listed(disk) if session.summary.title}
     assert len(ours) == 28 and ours.keys() == theirs.keys()
     # The first prompts of these two end past the 64 KiB that the SDK reads, so it shows a command instead.
     assert {s[:8]: (ours[s][:20], theirs[s]) for s in ours if ours[s] != theirs[s]} == {
         "7acd37a8": ("OK, so this was just", "/init"),
         "4379d1bf": ("[Image #1] Can you p", "/clear"),
     }
-    assert sum(session.summary.tokens[1] for session in listed(disk, everything=True)) == 181_363
+    assert sum(session.summary.tokens[1] for session in listed(disk)) == 181_363
 
 
 def test_a_real_client_s_fork_names_its_parent(disk, root, tmp_path, each_client):

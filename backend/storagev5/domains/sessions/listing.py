@@ -43,13 +43,9 @@ def list_sessions(
     *,
     project: str | None = None,
     search: str | None = None,
-    everything: bool = False,
     progress: Progress | None = None,
 ) -> list[Session]:
-    """`project` is a directory, or its name under `projects/`.
-
-    `everything` adds sessions whose own transcript is empty or gone, and so makes the tokens complete.
-    """
+    """`project` is a directory, or its name under `projects/`."""
     names = project_names(catalog.volume)
     if project is not None:
         wanted = project if project in names else project_key(project)
@@ -62,7 +58,7 @@ def list_sessions(
     for path, summary in summaries.items():
         groups.setdefault((path[1], owner_of(path, summary)), {})[path] = projects[path[1]][path]
     sessions = [_join(name, session, group, summaries) for (name, session), group in groups.items()]
-    sessions = [session for session in sessions if everything or has_conversation(session.summary)]
+    sessions = [session for session in sessions if session.subagents or has_conversation(session.summary)]
     sessions = _with_unmarked_forks(sessions)
     sessions.sort(key=lambda session: (-session.updated, session.project, session.id))
     return _matching(catalog.volume, sessions, Search(search), progress) if search else sessions
@@ -80,9 +76,15 @@ def project_directories(layout: Layout, sessions: list[Session]) -> dict[str, st
 
 def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, Summary]) -> Session:
     main = next((path for path in group if is_main(path, summaries[path])), None)
-    lead = main or min(group)
+    agents = [path for path in group if path != main]
+    lead = main
+    if lead is None or (agents and not has_conversation(summaries[lead])):
+        # Only subagents are left to say where and when it ran.
+        lead = max(agents, key=lambda path: (summaries[path].updated or 0, path))
     summary = summaries[lead]
-    if main is None:
+    if lead != main:
+        starts = filter(None, (summaries[path].started for path in agents))
+        summary = summary._replace(started=min(starts, default=None), forked_from=None)
         summary = summary._replace(
             title=None, first_prompt=None, messages=0, bad_lines=0, models=[], first_uuid=None
         )
@@ -90,7 +92,7 @@ def _join(project: str, session: str, group: Transcripts, summaries: dict[Path, 
         counts = zip(*(summaries[path].tokens for path in group), strict=True)
         summary = summary._replace(tokens=list(map(sum, counts)))
     updated = summary.updated or max(0, group[lead].mtime_ns // 1_000_000)
-    return Session(session, project, summary, updated, group, len(group) - (main is not None))
+    return Session(session, project, summary, updated, group, len(agents))
 
 
 def _with_unmarked_forks(sessions: list[Session]) -> list[Session]:
