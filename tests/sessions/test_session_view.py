@@ -189,6 +189,16 @@ def test_a_running_mount_does_not_write_back_what_was_purged(browser, disk, log,
     assert NAME in browser.names("-work") and b"hello" in kept() and b"private" not in kept()
 
 
+def test_a_listing_forgets_a_subagent_that_grew_and_was_then_deleted(browser, log, kept):
+    write_log(log, [prompt("hello")])
+    agent = write_log(log.with_suffix("") / "subagents/agent-a.jsonl", [prompt("private")])
+    browser.text("-work", "subagents", SESSION, "agent-a.md")
+    append_log(agent, [reply("more")])
+    assert browser.names("-work") == [NAME, "subagents"]
+    agent.unlink()
+    assert browser.names("-work") == [NAME] and b"private" not in kept()
+
+
 def test_threads_get_the_same_bytes(browser, log):
     write_log(log, [prompt("hello"), *(reply(f"line {number}") for number in range(500))])
     with ThreadPoolExecutor(6) as pool:

@@ -139,7 +139,9 @@ class Library:
 
     def _agents_folder(self, project: str, session: str, home: Stat) -> Entry:
         def entries(reader: Reader) -> dict[str, Entry]:
-            agents = self._agents(project).get(session, {})
+            agents = self._nested(project, session)
+            if not agents or any(map(is_agent, names_in(self._volume, (*PROJECTS, project)))):
+                agents = self._agents(project).get(session, {})
             return {name: self._file(path, found, None, {}) for name, (path, found) in agents.items()}
 
         def lookup(name: str, reader: Reader) -> Entry | None:

@@ -14,6 +14,8 @@ from storagev5.records import parse_json
 from storagev5.volumes.protocol import Path, Stat
 
 _FORMAT = 1
+_OUTDATED: list[Any] = ["", []]
+"""Only the name stays, so that the record is evicted once the transcript is gone."""
 
 
 def index_name(project: str) -> str:
@@ -49,14 +51,18 @@ class ProjectIndex:
             self._changed = True
 
     def keep_only(self, transcripts: dict[Path, Stat]) -> list[Path]:
-        """Given all that the project has, drops each entry that no longer counts. Returns those gone."""
+        """Given all that the project has, drops each summary that no longer counts. Returns those gone."""
         versions = {"/".join(path[2:]): found.version for path, found in transcripts.items()}
         with self._lock:
-            outdated = [name for name, entry in self._entries.items() if entry[0] != versions.get(name)]
-            for name in outdated:
-                del self._entries[name]
-                self._changed = True
-        return [(*self._home, *name.split("/")) for name in outdated if name not in versions]
+            gone = self._entries.keys() - versions.keys()
+            entries = {
+                name: entry if entry[0] == versions[name] else _OUTDATED
+                for name, entry in self._entries.items()
+                if name not in gone
+            }
+            self._changed |= entries != self._entries
+            self._entries = entries
+        return [(*self._home, *name.split("/")) for name in gone]
 
     def save(self) -> None:
         with self._lock, contextlib.suppress(StoreError):
