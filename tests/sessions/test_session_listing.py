@@ -152,6 +152,12 @@ def test_search_covers_titles_and_what_was_said(disk, log, text, found):
     assert [text.lower() in session.match.lower() for session in listed(disk, search=text)] == [True] * found
 
 
+def test_search_finds_a_prompt_that_was_typed_while_the_model_worked(disk, log):
+    queued = {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "also the docs"}}
+    write_log(log, [prompt("hello"), queued])
+    assert [session.match for session in listed(disk, search="the docs")] == ["also the docs"]
+
+
 def test_a_log_reads_the_same_however_it_was_saved(disk, log):
     clean = lines([prompt("hello"), reply("hi", tokens=4), custom_title("saved")])
     expected = write_log(log, [clean]) and listed(disk)[0].summary

@@ -6,7 +6,15 @@ import time
 from typing import Self
 
 from fusefs.views.sessions.quoting import fenced, folded, inline, link, prose
-from storagev5.domains.projcache.events import Event, blocks_of, object_of, parse_event, text_of, time_of
+from storagev5.domains.projcache.events import (
+    Event,
+    as_message,
+    blocks_of,
+    object_of,
+    parse_event,
+    text_of,
+    time_of,
+)
 from storagev5.domains.projcache.projections import Summary
 from storagev5.domains.sessions.transcripts import SUBAGENTS
 from storagev5.errors import InvalidArgument
@@ -60,17 +68,11 @@ class Conversation:
         event = parse_event(record.raw)
         if event is None:
             return self._bad_line(record).encode()
-        kind = event.get("type")
-        if kind in ("user", "assistant"):
-            return self._message(event).encode()
-        if kind == "system" and event.get("subtype") == "compact_boundary":
+        if message := as_message(event):
+            return self._message(message).encode()
+        if event.get("type") == "system" and event.get("subtype") == "compact_boundary":
             self._speaker = ""
             return b"---\n\n*The conversation was compacted here.*\n\n"
-        attachment = object_of(event, "attachment")
-        if attachment.get("type") == "queued_command":
-            # A prompt typed while the model was working is recorded only in this form.
-            message = {"content": attachment.get("prompt")}
-            return self._message({**event, "type": "user", "message": message}).encode()
         return b""
 
     def _bad_line(self, record: Record) -> str:

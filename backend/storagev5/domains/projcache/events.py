@@ -44,6 +44,16 @@ def texts_of(event: Event) -> Iterator[str]:
     return (text_of(block, "text") for block in blocks if block.get("type") == "text")
 
 
+def as_message(event: Event) -> Event | None:
+    """A prompt or a reply. One typed while the model was working is recorded only as an attachment."""
+    if event.get("type") in ("user", "assistant"):
+        return event
+    attachment = object_of(event, "attachment")
+    if attachment.get("type") == "queued_command":
+        return {**event, "type": "user", "message": {"content": attachment.get("prompt")}}
+    return None
+
+
 def time_of(event: Event) -> int | None:
     """In milliseconds since 1970."""
     try:

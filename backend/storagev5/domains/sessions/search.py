@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from storagev5.domains.projcache.events import parse_event, texts_of
+from storagev5.domains.projcache.events import as_message, parse_event, texts_of
 from storagev5.domains.sessions.transcripts import warn_left_out
 from storagev5.errors import NotFound, StoreError
 from storagev5.records import lines_forward
@@ -40,5 +40,5 @@ class Search:
     def _candidates(self, file: OpenFile) -> Iterator[str]:
         for _, line in lines_forward(file):
             event = parse_event(line) if self._clue in line.lower() else None
-            if event and event.get("type") in ("user", "assistant") and not event.get("isMeta"):
-                yield from texts_of(event)
+            if event and (message := as_message(event)) and not message.get("isMeta"):
+                yield from texts_of(message)
