@@ -17,6 +17,7 @@ from fusefs.kernel.context import Mount
 from fusefs.kernel.operations import Operations
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.polling import poll_before_sleep
+from fusefs.kernel.strangers import SharedOperations
 from fusefs.kernel.waiting import in_thread
 from storagev5.errors import StoreError
 from storagev5.volumes.mount_table import SUBTYPE
@@ -74,7 +75,9 @@ def _mounted(operations: Operations, options: MountOptions) -> Iterator[None]:
 
 
 async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
-    operations = Operations(mount)
+    options = mount.options
+    shared = options.allow_other and options.check_permissions and not options.confined and not options.owner
+    operations = SharedOperations(mount) if shared else Operations(mount)
     poll_before_sleep()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
