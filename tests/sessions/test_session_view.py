@@ -92,6 +92,28 @@ def test_a_session_reads_as_a_conversation(browser, log):
     )
 
 
+def test_commands_read_as_they_were_typed_and_their_output_is_folded(browser, log):
+    said = [
+        "<bash-input> ls</bash-input>",
+        "<bash-stdout>\x1b[1;31ma.txt\x1b[0m\x1b[2J</bash-stdout><bash-stderr></bash-stderr>",
+        "<command-name>/model</command-name>\n <command-message>x</command-message>"
+        "<command-args>opus</command-args>",
+        "<local-command-stdout></local-command-stdout>",
+        "<ide_selection></details></ide_selection>\nexplain",
+        "<bash-input>never closed",
+    ]
+    write_log(log, map(prompt, said))
+    text = re.sub(r", 2026-.*", "", browser.text("-work", NAME))
+    assert text.startswith("# ! ls\n") and text[text.index("## User") :] == (
+        "## User\n\n! ls\n\n"
+        "<details><summary>Output</summary>\n\n```text\na.txt\\x1b[2J\n```\n\n</details>\n\n"
+        "## User\n\n/model opus\n\n"
+        "## User\n\nexplain\n\n"
+        "<details><summary>Context</summary>\n\n```text\n</details>\n```\n\n</details>\n\n"
+        "## User\n\n```markdown\n<bash-input>never closed\n```\n\n"
+    )
+
+
 @given(HOSTILE)
 def test_text_stays_text(text):
     document = (

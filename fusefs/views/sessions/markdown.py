@@ -5,7 +5,8 @@ import re
 import time
 from typing import Self
 
-from fusefs.views.sessions.quoting import fenced, folded, inline, link, prose
+from fusefs.views.sessions.prompts import split_prompt
+from fusefs.views.sessions.quoting import fenced, folded, inline, link, output, prose
 from storagev5.domains.projcache.events import (
     Event,
     as_message,
@@ -38,10 +39,11 @@ def header(summary: Summary, session: str, file_name: str) -> bytes:
         "Branch": summary.branch,
         "Started": summary.started and _clock(summary.started),
         "Models": ", ".join(summary.models),
-        "Output tokens": summary.tokens[1] and f"{summary.tokens[1]:,}",
+        "Output tokens, without subagents": summary.tokens[1] and f"{summary.tokens[1]:,}",
     }
     lines = "".join(f"- {name}: {inline(value)}\n" for name, value in facts.items() if value)
-    return f"# {inline(summary.title or 'Untitled')}\n\n{lines}\n".encode()
+    title = split_prompt(summary.title or "")[0] or summary.title or "Untitled"
+    return f"# {inline(title)}\n\n{lines}\n".encode()
 
 
 def footer(session: str, agents: list[str]) -> bytes:
@@ -87,10 +89,21 @@ class Conversation:
         if event.get("isCompactSummary") or event.get("isMeta"):
             label = "Summary of the earlier conversation" if event.get("isCompactSummary") else "Context"
             return folded(label, "".join(map(self._block, blocks)))
-        body = "".join(map(self._block, blocks)) + self._subagent(event)
-        if not body or all(block.get("type") == "tool_result" for block in blocks):
-            return body
         speaker, last = "User" if event["type"] == "user" else "Assistant", self._speaker
+        body, has_spoken = "", False
+        for block in blocks:
+            if speaker == "User" and block.get("type") == "text":
+                typed, added = split_prompt(text_of(block, "text"))
+                said = prose(typed)
+            elif block.get("type") == "tool_result":
+                said, added = "", self._result(block)
+            else:
+                said, added = self._block(block), ""
+            body += said + added
+            has_spoken |= bool(said)
+        body += self._subagent(event)
+        if not has_spoken:
+            return body
         self._speaker = speaker
         if speaker == last == "Assistant":
             return body
@@ -124,7 +137,7 @@ class Conversation:
             for part in blocks_of(block)
         ]
         return folded(
-            f"{'Error from' if block.get('is_error') else 'Result of'} {name}", fenced("\n".join(parts))
+            f"{'Error from' if block.get('is_error') else 'Result of'} {name}", output("\n".join(parts))
         )
 
     def _subagent(self, event: Event) -> str:

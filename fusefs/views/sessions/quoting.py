@@ -8,6 +8,7 @@ from storagev5.text import printable
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ASCII_CONTROL = bytes([*range(9), *range(11, 32), 127])
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BACKTICKS = re.compile(r"`+")
 _INLINE_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$@#{]|://|www\.")
 _BLOCK_MARKUP = re.compile(r"^([ \t+=:-]|[0-9]+[.)])", re.MULTILINE)
@@ -28,6 +29,11 @@ def fenced(text: str, language: str = "text") -> str:
     text = _visible(text).strip("\n")
     fence = _ticks_around(text, 3)
     return f"{fence}{language}\n{text}\n{fence}\n\n"
+
+
+def output(text: str) -> str:
+    """What a program printed, without its colours."""
+    return fenced(_COLOUR.sub("", text))
 
 
 def prose(text: str) -> str:
