@@ -17,7 +17,8 @@ from storagev5.volumes.roots import find_root
 app = typer.Typer()
 
 _CONFIG_DIR = re.compile(r"(?:--env=|-e)?CLAUDE_CONFIG_DIR=(/.*|\{\})")
-_ENGINE_FAILED = 125
+_ENGINE = re.compile(r"\b(?:docker|podman)\b")
+_ENGINE_FAILED = (125, 126)
 """What docker and podman exit with when they could not start the container."""
 
 
@@ -71,7 +72,7 @@ def sandbox(
         print_error("the view ended before the command did, and nothing was stored after that; run it again")
     if log is not None:
         print_error(f"the sandbox refused something; see {log}")
-    if status == _ENGINE_FAILED and not options.allow_other:
+    if status in _ENGINE_FAILED and not options.allow_other and _ENGINE.search(" ".join(command)):
         print_error(
             "if the engine runs as root, it cannot enter the view; add user_allow_other to /etc/fuse.conf"
         )

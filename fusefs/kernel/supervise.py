@@ -59,13 +59,7 @@ def _remove_with_gate(mountpoint: str) -> None:
 
 def behind_gate(options: MountOptions, insist: bool) -> MountOptions:
     """The directory above the mountpoint keeps strangers out, so whoever is handed the mount may enter."""
-    shows_another_owner = options.owner is not None and options.owner[0] != os.geteuid()
-    return dataclasses.replace(
-        options,
-        allow_other=insist or _may_allow_other(),
-        # The kernel would shut out the user who started it, and with it bubblewrap and rootless podman.
-        check_permissions=not shows_another_owner,
-    )
+    return dataclasses.replace(options, allow_other=insist or _may_allow_other(), check_permissions=False)
 
 
 def _may_allow_other() -> bool:

@@ -36,8 +36,10 @@ def assert_used(done, host, uid):
 
 
 @needs_root
-def test_podman_as_another_uid(host, tmp_path):
+@pytest.mark.parametrize(("options", "shown"), [(["--uid", 1000], 1000), ([], 0)], ids=["--uid", "no --uid"])
+def test_podman_as_another_uid(host, tmp_path, options, shown):
     require_fuse()
+    host.root.chmod(0o700)
     rootfs = tmp_path / "rootfs"
     rootfs.mkdir()
     for name in ("bin", "lib", "lib64"):
@@ -48,21 +50,22 @@ def test_podman_as_another_uid(host, tmp_path):
         podman += ["--ulimit", "nofile=1024", "--ulimit", "nproc=1024"]
         require(*podman, "--rootfs", rootfs, "true")
         podman += ["--user", "1000", "-v", "{}:/state", "--rootfs", rootfs, "sh", "-ec", USE_THE_VIEW]
-        done = statefs("sandbox", "--root", host.fill().root, *host.options, "--uid", 1000, "--", *podman)
-    assert_used(done, host, 1000)
+        done = statefs("sandbox", "--root", host.fill().root, *host.options, *options, "--", *podman)
+    assert_used(done, host, shown)
 
 
 AS_ORDINARY_USER = f"""
 mount -t tmpfs tmpfs "$HOME/dev"
 mknod -m 666 "$HOME/dev/fuse" c 10 229
 mount --bind "$HOME/dev/fuse" /dev/fuse
+mount --bind "$HOME/fuse.conf" /etc/fuse.conf
 exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups "$@"
 """
 
 
-@needs_root
-@pytest.mark.parametrize("options", [[], ["--uid", "4321"]], ids=["own uid", "another uid shown"])
-def test_an_ordinary_user_with_bubblewrap(options):
+@pytest.fixture
+def as_ordinary_user():
+    """A host that is nobody's, and a way to run its sandbox."""
     require_fuse()
     # The interpreter of the tests may lie in root's home, so the system's runs the same packages.
     python = f"/usr/bin/python3.{sys.version_info.minor}"
@@ -76,28 +79,35 @@ def test_an_ordinary_user_with_bubblewrap(options):
             (home / name).mkdir(0o700)
         host = Host(home, home / ".claude").fill()
         sh(f'chown -R {NOBODY}:{NOBODY} "$1"', home)
-        command = [
-            "unshare",
-            "--mount",
-            "sh",
-            "-ec",
-            AS_ORDINARY_USER,
-            "sh",
-            python,
-            "-m",
-            "fusefs",
-            "sandbox",
-        ]
-        command += [*host.options, *options, "--"]
-        command += bubblewrap(
-            "--unshare-user", "--uid", "1234", "--bind", "{}", "/state", "sh", "-ec", USE_THE_VIEW
-        )
-        env = {"PATH": os.environ["PATH"], "HOME": scratch, "PYTHONPATH": packages}
-        done = subprocess.run(
-            command, env=env, cwd=home, capture_output=True, text=True, timeout=60, check=False
-        )
-        # A uid that the user namespace does not map is shown as nobody's.
-        assert_used(done, host, NOBODY if options else 1234)
+
+        def run(*arguments, fuse_conf=""):
+            (home / "fuse.conf").write_text(fuse_conf)
+            command = ["unshare", "--mount", "sh", "-ec", AS_ORDINARY_USER, "sh", python, "-m", "fusefs"]
+            command += ["sandbox", *host.options, *arguments]
+            env = {"PATH": os.environ["PATH"], "HOME": scratch, "PYTHONPATH": packages}
+            return subprocess.run(
+                command, env=env, cwd=home, capture_output=True, text=True, timeout=60, check=False
+            )
+
+        yield host, run
+
+
+@needs_root
+@pytest.mark.parametrize("options", [[], ["--uid", "4321"]], ids=["own uid", "another uid shown"])
+def test_an_ordinary_user_with_bubblewrap(as_ordinary_user, options):
+    host, run = as_ordinary_user
+    inside = ["--unshare-user", "--uid", "1234", "--bind", "{}", "/state", "sh", "-ec", USE_THE_VIEW]
+    # A uid that the user namespace does not map is shown as nobody's.
+    assert_used(run(*options, "--", *bubblewrap(*inside)), host, NOBODY if options else 1234)
+
+
+@needs_root
+def test_an_ordinary_user_lets_an_engine_in_or_is_told_how(as_ordinary_user):
+    _, run = as_ordinary_user
+    failing_engine = ["--", "sh", "-c", "grep -F ' {} ' /proc/mounts; exit 126", "podman"]
+    refused, allowed = run(*failing_engine), run(*failing_engine, fuse_conf="user_allow_other\n")
+    assert "allow_other" not in refused.stdout and "user_allow_other" in refused.stderr
+    assert "allow_other" in allowed.stdout and not allowed.stderr
 
 
 @needs_root
