@@ -12,10 +12,10 @@ from fusefs.kernel.appends import AppendHandle
 from fusefs.kernel.context import Mount
 from fusefs.kernel.drafts import Draft
 from fusefs.kernel.moves import is_within
-from fusefs.kernel.nodes import DirectoryNode, FileNode, Node
+from fusefs.kernel.nodes import DirectoryNode, FileNode, LeafNode, Node
 from fusefs.kernel.screening import move_through_screen
 from fusefs.kernel.waiting import attempt, in_thread
-from fusefs.views.tree import Directory, File, Place
+from fusefs.views.tree import Directory, File, Place, Symlink
 from storagev5.errors import CrossesBoundary, NotFound, StoreError
 from storagev5.publish.files import make_directories
 from storagev5.publish.preconditions import IfAbsent
@@ -133,6 +133,10 @@ class Entries:
             raise pyfuse3.FUSEError(errno.EINVAL)
         mount, how = self._mount, Rename.NO_REPLACE if flags else Rename.REPLACE
         moved, replaced = old[0].children.get(old[1]), new[0].children.get(new[1])
+        link = replaced.entry if isinstance(replaced, LeafNode) else None
+        if isinstance(link, Symlink) and link.refusal is not None:
+            # The save would succeed, and quietly cut the file off from the user's dotfiles.
+            raise link.refusal
         is_directory = isinstance(mount.tree.ask(*old), Directory)
         source = self._place_existing(*old, is_directory=is_directory)
         target = await self.place_new(*new, is_directory=is_directory)
