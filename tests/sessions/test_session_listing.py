@@ -218,3 +218,8 @@ def test_an_unmarked_fork_does_not_count_the_replies_that_it_copied(disk, log):
     append_log(log, [reply("copied", "m2", 100, at=START + 2000), reply("own", "m3", 3, at=START + 9500)])
     append_log(log, [reply("after the clock was set back", "m4", 4)])
     assert listed(disk)[0].summary.tokens[1] == 7
+
+
+def test_a_clock_that_was_set_back_makes_no_fork(disk, log):
+    write_log(log, [prompt("one", at=START + 9000), reply("own", tokens=5)])
+    assert listed(disk)[0].summary.tokens[1] == 5

@@ -122,15 +122,16 @@ def _tokens(state: dict[str, Any], batch: Batch) -> None:
 
 
 def _after_the_copies(state: dict[str, Any], batch: Batch) -> list[Event]:
-    """An older client's fork marks nothing, but opens with replies that are older than its first record."""
+    """An older client's fork marks nothing, but opens with messages that are older than its first record."""
     if "pastCopies" in state:
         return batch.assistants
     began = state["began"] = state.get("began") or next(filter(None, map(time_of, batch.events)), 0)
-    own = list(itertools.dropwhile(lambda event: (time_of(event) or began) < began, batch.assistants))
+    messages = (event for event in batch.events if event.get("type") in ("user", "assistant"))
+    own = list(itertools.dropwhile(lambda event: (time_of(event) or began) < began, messages))
     if own:
         del state["began"]
         state["pastCopies"] = True
-    return own
+    return [event for event in own if event["type"] == "assistant"]
 
 
 def _usages(events: list[Event]) -> Iterator[tuple[str, list[int]]]:
