@@ -40,3 +40,17 @@ def test_a_save_keeps_a_followed_link(mounted, root, target, name, save):
     assert (root / "settings.json").readlink() == target
     assert target.read_text().strip() == "new"
     assert os.listdir(target.parent) == ["settings.json"]
+
+
+def test_followed_links_that_form_a_cycle_make_no_endless_tree(mounted, root, tmp_path):
+    skills = tmp_path / "dotfiles/skills"
+    for name, other in ("ab", "ba"):
+        (skills / name).mkdir(parents=True)
+        (skills / name / "SKILL.md").write_text(name)
+        (skills / name / "up").symlink_to("..")
+        (skills / name / "other").symlink_to(f"../{other}")
+    (root / "skills").symlink_to(skills)
+    mount = mounted(root, "--follow-links", skills.parent)
+    for view in ("userConfigDir", ".claude"):
+        found = sh("find . -maxdepth 5 -type f", cwd=mount / view / "skills").split()
+        assert sorted(found) == ["./a/SKILL.md", "./a/other/SKILL.md", "./b/SKILL.md", "./b/other/SKILL.md"]

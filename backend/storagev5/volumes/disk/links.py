@@ -55,11 +55,14 @@ class HostPaths:
         if not self.followed:
             return path
         resolved = path[:1] if is_outside(path) else ()
+        left: list[str] = []
         for depth in range(len(resolved), len(path)):
             resolved = (*resolved, path[depth])
             if self._link_target(self.host(resolved)) is not None:
                 target = self._allowed_target(resolved)
-                if target is None:
+                left.append(self.host(resolved))
+                # A link back to a directory on the way would make the tree endless.
+                if target is None or any(is_under(link, self.host(target)) for link in left):
                     return resolved + path[depth + 1 :]
                 resolved = target
         return resolved
