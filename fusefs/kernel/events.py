@@ -7,6 +7,7 @@ can never be reaped.
 
 import enum
 import json
+import math
 import os
 import stat as modes
 import subprocess
@@ -22,6 +23,7 @@ from storagev5.volumes.protocol import Stat, new_aside_name
 
 _HELPER = os.path.join(os.path.dirname(__file__), "event_helper.py")
 _BATCH = 64
+_POSTPONED_SECONDS = 0.05
 
 
 class Event(enum.StrEnum):
@@ -52,6 +54,7 @@ class Events:
         self._tree = tree
         self._queued: dict[tuple[DirectoryNode, str], Event] = {}
         self._running: dict[tuple[DirectoryNode, str], Event] = {}
+        self._postponed: set[tuple[DirectoryNode, str]] = set()
         self._wanted = trio.Event()
         # A replaced version has no name left, so the helper finds it here by its number.
         self._attic_name = new_aside_name()
@@ -80,6 +83,15 @@ class Events:
     def add_removal(self, parent: DirectoryNode, name: str, is_directory: bool) -> None:
         self.add(parent, name, Event.REMOVED_DIRECTORY if is_directory else Event.REMOVED)
 
+    def postpone(self, parent: DirectoryNode, name: str) -> None:
+        """No event can be raised on a name that a writer has, and the writer may never publish."""
+        self._postponed.add((parent, name))
+
+    def _resume(self) -> None:
+        for parent, name in self._postponed - self._tree.being_written.keys():
+            self._postponed.remove((parent, name))
+            self.add(parent, name, Event.MODIFIED)
+
     def send_soon(self) -> None:
         self._wanted.set()
 
@@ -90,8 +102,10 @@ class Events:
         async with orders, replies:
             while True:
                 if not self._queued and not self._tree.retired:
-                    await self._wanted.wait()
+                    with trio.move_on_after(_POSTPONED_SECONDS if self._postponed else math.inf):
+                        await self._wanted.wait()
                     self._wanted = trio.Event()
+                self._resume()
                 batch = self._take_batch()
                 # A watcher that reads on the event must find the change.
                 await self._tree.invalidations.settled()

@@ -22,7 +22,8 @@ class Lookups:
         mount, tree = self._mount, self._tree
         drafts = tree.being_written.get((parent, name), ()) if tree.being_written else ()
         if thread == mount.events.helper_pid and (drafts or self._retries.is_drafting_at((parent, name))):
-            # Any answer but this error would take the name from the writer, whose publish raises an event.
+            # Any answer but this error would take the name from the writer.
+            mount.events.postpone(parent, name)
             raise pyfuse3.FUSEError(errno.ENOMEM)
         for draft in drafts:
             if draft.is_new and draft.is_held_by(thread):

@@ -139,3 +139,13 @@ def test_a_read_only_mount_raises_events_and_changes_nothing(mounted, root):
         before = (root / "plans/a.md").stat()
         heard(watch, flags.CREATE, "a.md")
     assert (root / "plans/a.md").stat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_a_change_made_while_a_draft_is_open_is_told_when_that_is_closed(here, store):
+    here.value.write_text("old")
+    with INotify() as watch:
+        with open(os.open(here.value, os.O_WRONLY), "wb"):
+            watch.add_watch(here.value.parent, flags.CREATE | flags.MODIFY)
+            store.write("settings/user.json", b"newer")
+            watch.read(300)
+        heard(watch, flags.CREATE | flags.MODIFY, here.value.name, lambda: here.value.read_text() == "newer")
