@@ -1,5 +1,7 @@
 """Starts a mount's daemon, in this process or behind it."""
 
+import functools
+import io
 import logging
 import logging.handlers
 import os
@@ -99,13 +101,18 @@ def detach_descriptors(kept: int) -> None:
         os.close(null)
 
 
+class _PrivateLog(logging.handlers.RotatingFileHandler):
+    """It names the user's files, and the daemon has no umask."""
+
+    def _open(self) -> io.TextIOWrapper:
+        return open(self.baseFilename, "a", encoding="utf-8", opener=functools.partial(os.open, mode=0o600))
+
+
 def _open_log(mountpoint: str) -> None:
     path = log_path(mountpoint)
     try:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        _log_to(
-            logging.handlers.RotatingFileHandler(path, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
-        )
+        _log_to(_PrivateLog(path, maxBytes=_LOG_BYTES, backupCount=1))
     except OSError:
         # A home that cannot be written is no reason not to mount: `status` still has the refusals.
         _log_to(logging.NullHandler())

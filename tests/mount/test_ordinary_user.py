@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.mounts import STATEFS
+from tests.support.mounts import STATEFS, patched, require_fuse, statefs
 
 _POWERS = "-dac_override,-dac_read_search,-fowner,-sys_ptrace"
 ORDINARY = ["setpriv", f"--bounding-set={_POWERS}", f"--inh-caps={_POWERS}"] if os.geteuid() == 0 else []
@@ -31,3 +31,17 @@ def test_a_writer_that_hides_from_proc_is_published_unless_killed(mounted, root,
     not_dumpable = "import ctypes; ctypes.CDLL(None).prctl(4, 0)"
     run(f"{not_dumpable}; os.write(os.open(sys.argv[1], os.O_WRONLY | os.O_TRUNC), b'new'); {ending}", value)
     assert value.read_text() == left
+
+
+def test_the_log_is_private_also_after_it_is_rotated(root, tmp_path):
+    require_fuse()
+    mountpoint, env = tmp_path / "mount", os.environ | {"XDG_STATE_HOME": str(tmp_path)}
+    small_log = patched("import fusefs.kernel.launch as launch; launch._LOG_BYTES = 100")
+    subprocess.run([*small_log, "mount", mountpoint, "--root", root], env=env, timeout=60, check=True)
+    try:
+        for name in ("one", "two"):
+            with pytest.raises(OSError, match="Invalid argument"):
+                (mountpoint / "plan" / name).touch()
+    finally:
+        statefs("unmount", mountpoint)
+    assert [log.stat().st_mode & 0o777 for log in (tmp_path / "statefs").iterdir()] == [0o600, 0o600]
