@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -101,17 +102,27 @@ class DomainSpec:
     def dump(self, slot: Slot, value: object) -> Any:
         """Plain JSON that is known to read back, even from a model that was changed after it was made."""
         adapter = self._adapters[slot.table]
+        unfold = partial(adapter.dump_python, by_alias=True, round_trip=True, warnings=False)
         try:
-            plain = adapter.dump_python(
-                adapter.validate_python(value), mode="json", by_alias=True, round_trip=True, warnings=False
-            )
-            text = dump_json(plain)
-            if parse_json(text) != plain:
+            valid = adapter.validate_python(value)
+            plain = unfold(valid, mode="json")
+            if parse_json(dump_json(plain)) != plain:
                 raise ValueError("NaN and infinity are no JSON values")
-            adapter.validate_python(plain)
+            reread = adapter.validate_python(plain)
+            if reread != valid and not _is_same(unfold(reread), unfold(valid)):
+                raise ValueError("JSON cannot hold it as it is, so it would read back changed")
         except ValueError as error:
             raise InvalidRecord(self.name, *slot, _cause(error), _UNWRITTEN) from None
         return plain
+
+
+def _is_same(one: object, other: object) -> bool:
+    """Equal, but for a tuple that has become a list."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return one == other
 
 
 def _cause(error: ValueError) -> str:
