@@ -42,3 +42,13 @@ def test_types_that_the_schema_restores_are_kept():
     with opened(Rich) as domain:
         domain.table("all").put("key", value)
         assert domain.table("all").get("key") == value.model_copy(update={"anything": [1, 2], "scratch": 0})
+
+
+def test_a_table_iterates_over_its_keys_and_unsubscribing_twice_is_harmless():
+    heard = []
+    with opened(int) as domain:
+        unsubscribe = domain.subscribe(heard.append)
+        unsubscribe()
+        unsubscribe()
+        domain.table("all").put("key", 1)
+        assert list(domain.table("all")) == ["key"] and heard == []

@@ -68,7 +68,7 @@ class Domain:
     def subscribe(self, listener: Callable[[Changed], object]) -> Callable[[], None]:
         """Hear of each write made through this object, in order. Returns the way to unsubscribe."""
         self._listeners.append(listener)
-        return lambda: self._listeners.remove(listener)
+        return lambda: self._listeners.remove(listener) if listener in self._listeners else None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -217,6 +217,9 @@ class Table:
 
     def keys(self) -> list[str]:
         return list(self.entries())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries())
 
     def __len__(self) -> int:
         return len(self.entries())
