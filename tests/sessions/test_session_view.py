@@ -114,6 +114,12 @@ def test_commands_read_as_they_were_typed_and_their_output_is_folded(browser, lo
     )
 
 
+def test_a_slash_command_that_is_recorded_as_a_system_line_is_shown(browser, log):
+    command = {"type": "system", "subtype": "local_command", "content": "<command-name>/cost</command-name>"}
+    write_log(log, [prompt("hello"), command])
+    assert browser.text("-work", NAME).endswith("## User\n\n/cost\n\n")
+
+
 @given(HOSTILE)
 def test_text_stays_text(text):
     document = (

@@ -45,9 +45,11 @@ def texts_of(event: Event) -> Iterator[str]:
 
 
 def as_message(event: Event) -> Event | None:
-    """A prompt or a reply. One typed while the model was working is recorded only as an attachment."""
+    """A prompt or a reply. Some slash commands, and what is typed while the model works, have other forms."""
     if event.get("type") in ("user", "assistant"):
         return event
+    if event.get("subtype") == "local_command":
+        return {**event, "type": "user", "message": {"content": event.get("content")}}
     attachment = object_of(event, "attachment")
     if attachment.get("type") == "queued_command":
         return {**event, "type": "user", "message": {"content": attachment.get("prompt")}}
