@@ -29,6 +29,19 @@ def test_a_live_session_is_followed_at_its_exact_size_and_under_its_old_name(mou
     assert sh('rg -l "réponse 2" "$1"', mount / ".sessions") == f"{only_file(mount)}\n"
 
 
+def test_a_long_listing_renders_each_session_only_once(mounted, root, log):
+    for number in range(70):
+        write_log(log.with_name(f"{number:08}.jsonl"), [prompt("hello"), padding()])
+    folder = mounted(root) / ".sessions/-work"
+    first = sh('ls -l "$1"', folder)
+    with INotify() as watcher:
+        watcher.add_watch(log.parent, flags.ACCESS)
+        assert sh('ls -l "$1"', folder) == first
+        assert [event.name for event in watcher.read(0) if event.name] == []
+        next(folder.iterdir()).read_text()
+        assert [event.name for event in watcher.read(0) if event.name]
+
+
 def test_a_descriptor_agrees_with_its_size_while_the_session_grows(mounted, root, log):
     write_log(log, [prompt("hello")])
     file, done = only_file(mounted(root)), threading.Event()
