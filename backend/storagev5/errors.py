@@ -1,6 +1,8 @@
 """The one exception family. Each `code` is stable, and each message is one line."""
 
+import contextlib
 import errno
+from collections.abc import Iterator
 from typing import ClassVar
 
 
@@ -166,6 +168,33 @@ class PartlyWritten(IoFailure):
     """An append or a write in place failed midway, and undoing it failed too."""
 
     code = "partly-written"
+
+
+OUTAGE_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+def raise_if_outage(error: StoreError) -> None:
+    """An outage says nothing about a file, so it must never pass for one that is absent or unusable."""
+    if isinstance(error, Unavailable) or (isinstance(error, IoFailure) and error.errno in OUTAGE_ERRNOS):
+        raise error
+
+
+@contextlib.contextmanager
+def unless_unusable() -> Iterator[None]:
+    """Pass over a file that is missing, malformed or refused."""
+    try:
+        yield
+    except StoreError as error:
+        raise_if_outage(error)
+
+
+@contextlib.contextmanager
+def preparing() -> Iterator[None]:
+    """For a write ahead of the caller's own change: its `NotDurable` would say that the change is made."""
+    try:
+        yield
+    except NotDurable as error:
+        raise PublishFailed(f"{error}, so nothing else was written", error.errno) from error
 
 
 _BY_ERRNO: dict[int, type[StoreError]] = {

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from storagev5.errors import IoFailure
+from storagev5.errors import OUTAGE_ERRNOS, IoFailure
 
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
@@ -36,7 +36,7 @@ class _Executing(Exception):
 
 def _raise_own_failure(error: Exception) -> None:
     """It tells nothing about the other process, and a guess could let a failing publish pass unreported."""
-    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO):
+    if isinstance(error, OSError) and error.errno in OUTAGE_ERRNOS:
         raise IoFailure(f"/proc: {error.strerror}", error.errno) from error
 
 

@@ -16,7 +16,7 @@ from fusefs.views.entries import (
 )
 from fusefs.views.namespaces_working import lock_directory, working_candidates, working_file, working_names
 from fusefs.views.tree import Directory, Entry, Place, Reader
-from storagev5.errors import InvalidKey, IoFailure, NotFound, Refused, StoreError
+from storagev5.errors import InvalidKey, IoFailure, NotFound, Refused, StoreError, raise_if_outage
 from storagev5.keys.folders import Folder, folder_at
 from storagev5.keys.layout import Layout
 from storagev5.keys.rules import check_segment, quote
@@ -74,8 +74,8 @@ class NamespaceDirectory(Directory):
                 try:
                     if entry := self._working_entry(name, survey):
                         entries[name] = entry
-                except StoreError:
-                    continue
+                except StoreError as error:
+                    raise_if_outage(error)
         return entries
 
     def _entry(self, name: str, found: Found) -> Entry:

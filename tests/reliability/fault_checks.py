@@ -11,7 +11,10 @@ NEW = b'{"value":"the new one, which is longer"}\n'
 
 
 def content(file):
-    return file.read_bytes() if file.exists() else None
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
 
 
 def earlier_values(store, path):

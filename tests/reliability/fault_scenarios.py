@@ -1,12 +1,18 @@
 """The changes that the store's API makes, each with what it finds and what it leaves."""
 
+import json
 import os
+import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
 from storagev5 import IfMatch, errors, undo
 from storagev5.consumers.doctor import examine
+from storagev5.consumers.global_config import GlobalConfig
+from storagev5.consumers.tasks import TaskList
 from storagev5.domains import Domains, JsonBackend
+from storagev5.keys.projects import project_key
+from storagev5.records import dump_json
 from tests.domains.samples import Note, harness_text, notes_spec, single
 from tests.reliability.fault_checks import NEW, OLD, content
 from tests.support.publishing import at, kept, plant, put
@@ -138,6 +144,28 @@ def _mend(store):
         raise errors.StoreError(remaining[0].remedy)
 
 
+def _with_backups(store, root):
+    for stamp, text in enumerate((OLD, NEW), 1):
+        plant(root, f"backups/.claude.json.backup.{stamp}", text)
+
+
+def _in_project(store, root):
+    project = root.with_suffix(".project")
+    shutil.rmtree(project, ignore_errors=True)
+    plant(project, ".claude/settings.json", OLD)
+    plant(root, ".claude.json", json.dumps({"projects": {str(project): {}}}).encode())
+
+
+def _project_key(store):
+    return f"settings/project/{project_key(store.volume.name + '.project')}.json"
+
+
+def _project_settings(store, root):
+    value = store.read(_project_key(store)).data
+    assert value == OLD or OLD in [data for _, why, data in kept(store.publisher) if why == "replaced"]
+    return value
+
+
 _TWO_NOTES = ({"a": "a", "b": "b"}, {"count": 2})
 SCENARIOS = {
     "replace": Scenario(lambda store: store.write(PLAN_KEY, NEW)),
@@ -148,6 +176,26 @@ SCENARIOS = {
     "update": Scenario(lambda store: store.update("settings/user.json", lambda old: NEW), "settings.json"),
     "global-config": Scenario(lambda store: store.write("globalConfig/config.json", NEW), ".claude.json"),
     "broken-config": Scenario(_break_config, ".claude.json", new=OLD, keeps_old=False),
+    "recover-config": Scenario(
+        lambda store: GlobalConfig(store).merge({"added": 1}),
+        ".claude.json",
+        b"[",
+        dump_json(json.loads(NEW) | {"added": 1}, indent=True),
+        _with_backups,
+    ),
+    "project": Scenario(
+        lambda store: store.write(_project_key(store), NEW),
+        "",
+        prepare=_in_project,
+        observe=_project_settings,
+    ),
+    "add-task": Scenario(
+        lambda store: TaskList(store, "l").add("new"),
+        "",
+        [],
+        ["new"],
+        observe=lambda store, root: [task["subject"] for task in TaskList(store, "l").tasks()],
+    ),
     "in-place": Scenario(
         lambda store: store.write(PLAN_KEY, NEW, publish="inPlace"), may_leave=lambda value: True
     ),

@@ -66,6 +66,7 @@ SCENARIOS = {
     "append": Scenario(
         lambda file: write(file, os.O_APPEND, NEW[:20], NEW[20:], sync=True), *STREAM, new=OLD + NEW
     ),
+    "append-new": Scenario(lambda file: write(file, os.O_APPEND, NEW, sync=True), *STREAM, old=None),
     "broken-config": Scenario(break_config, "globalConfig/config.json", ".claude.json", new=OLD),
 }
 # CI takes every seventh call, and kills only a plain publish, since each kill costs a new daemon.
@@ -103,13 +104,20 @@ def check_step(scenario, mount, store, plan, fault, step):
         mount.stop()
         mount.start()
     value = content(root / path)
+    if path.endswith(".jsonl") and failure and value == b"":
+        (root / path).unlink()  # `open` made it, as on any filesystem.
+        value = None
     if failure is None:
         assert value == scenario.new and scenario.change is not break_config
     else:
         assert failure.errno == fault.number or fault == KILL or scenario.change is break_config
         # An append that can be neither finished nor taken back leaves a torn tail, which is no record.
-        torn = path.endswith(".jsonl") and (fault == KILL or fault.lasting) and scenario.new.startswith(value)
-        assert value in (scenario.old, scenario.new) or (torn and value.startswith(OLD))
+        torn = (
+            path.endswith(".jsonl")
+            and (fault == KILL or fault.lasting)
+            and scenario.new.startswith(value or b"")
+        )
+        assert value in (scenario.old, scenario.new) or (torn and value.startswith(scenario.old or b""))
     eventually(
         lambda: content(file) == value and (file.name in os.listdir(file.parent)) == (value is not None)
     )
@@ -119,7 +127,7 @@ def check_step(scenario, mount, store, plan, fault, step):
     for staging in root.rglob("*.tmp.*"):
         os.utime(staging, (0, 0))
     check_doctor_mends(store, root)
-    assert content(root / path) in (scenario.old, scenario.new)
+    assert (content(root / path) or None) in (scenario.old, scenario.new)
     (root / path).unlink(missing_ok=True)
     store.publisher.versions.remove(store.publisher.versions.all())
     shutil.rmtree(root / "backups", ignore_errors=True)

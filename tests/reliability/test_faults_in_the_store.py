@@ -13,7 +13,7 @@ import pytest
 from storagev5 import errors, open_store
 from storagev5.volumes import disk, waiting
 from storagev5.volumes.disk import handover
-from tests.reliability.fault_checks import check_doctor_mends, content, earlier_values
+from tests.reliability.fault_checks import check_doctor_mends, content, earlier_values, let_time_pass
 from tests.reliability.fault_scenarios import SCENARIOS
 from tests.support.faults import CALLS, FAILURES, KILL, Fault
 from tests.support.publishing import plant
@@ -72,7 +72,9 @@ def check_step(scenario, root, plan, fault, step):
         final = scenario.new is None and fault.number == errno.ENOSPC
         if scenario.keeps_old and scenario.path and scenario.old and value != scenario.old and not final:
             assert scenario.old in earlier_values(store, scenario.path)
-        check_doctor_mends(store, root)
+        if value != b"[":  # A config that was broken beforehand is for its owner to mend.
+            check_doctor_mends(store, root)
+        let_time_pass(root)
         if value == scenario.old and observe(store, root) == value:
             scenario.change(store)
             assert observe(store, root) == scenario.new

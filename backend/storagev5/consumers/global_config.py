@@ -8,7 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from storagev5.consumers.documents import Document, now_ms, object_or_none, warn
-from storagev5.errors import AlreadyExists, InvalidArgument, IoFailure, Malformed, NotFound, StoreError
+from storagev5.errors import (
+    AlreadyExists,
+    InvalidArgument,
+    IoFailure,
+    Malformed,
+    NotFound,
+    StoreError,
+    preparing,
+    unless_unusable,
+)
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.records import dump_json, parse_json
 from storagev5.store import Store, Subscription
@@ -90,7 +99,7 @@ class GlobalConfig:
             text = again.data
         copy = self._copy("corrupted", text)
         for key in recovery_copies(self._store, "backup"):
-            with contextlib.suppress(StoreError):
+            with unless_unusable():
                 if object_or_none(backup := self._store.read(key).data) is not None:
                     warn(f"{CONFIG}: does not parse, so {key} is used; its text is in {copy}")
                     return backup
@@ -109,7 +118,7 @@ class GlobalConfig:
         stamps = itertools.count(max(now_ms(), _stamp(newest) + 1 if newest else 0))
         while True:
             key = f"globalConfig/{kind}/{next(stamps)}.json"
-            with contextlib.suppress(AlreadyExists):
+            with contextlib.suppress(AlreadyExists), preparing():
                 self._store.write(key, text, precondition=IfAbsent())
                 return key
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from storagev5.consumers.documents import Document, as_object, keep_original, object_or_none, warn
-from storagev5.errors import InvalidArgument, Malformed, NotFound, StoreError
+from storagev5.errors import InvalidArgument, Malformed, NotFound, StoreError, preparing
 from storagev5.keys import Scope, TaskKey
 from storagev5.publish.preconditions import IfAbsent
 from storagev5.records import dump_json
@@ -90,7 +90,8 @@ class TaskList:
             for blocker in blockers:
                 self.get(blocker)
             # The mark goes first: a crash between the two skips an id, and never repeats one.
-            task_id = str(heal_high_water_mark(self._store, self.id, advance=1))
+            with preparing():
+                task_id = str(heal_high_water_mark(self._store, self.id, advance=1))
             task = {"id": task_id, "subject": subject, "description": description, "status": "pending"}
             task_fields = task | {"blocks": [], "blockedBy": blockers} | given
             self._store.write(self._key(task_id), dump_json(task_fields, True), precondition=IfAbsent())

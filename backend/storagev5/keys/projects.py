@@ -6,7 +6,7 @@ import threading
 import unicodedata
 from typing import NamedTuple
 
-from storagev5.errors import NotFound, Refused, StoreError
+from storagev5.errors import NotFound, Refused, StoreError, raise_if_outage
 from storagev5.keys.rules import quote
 from storagev5.volumes.protocol import Path, Volume, is_outside, show
 
@@ -135,6 +135,7 @@ class Projects:
         except NotFound:
             return _index(version, {})
         except StoreError as error:
+            raise_if_outage(error)
             return _index(version, earlier, str(error))
         except (ValueError, RecursionError):
             return _index(version, earlier, f"{show(self._global_config)} is no JSON, so restore or mend it")

@@ -4,7 +4,7 @@ import errno
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple, Protocol
 
-from storagev5.errors import IoFailure, NotFound, StoreError, SymlinkRefused
+from storagev5.errors import IoFailure, NotFound, StoreError, SymlinkRefused, raise_if_outage
 from storagev5.keys.anchors import Anchors
 from storagev5.keys.folders import Cursor, Folder
 from storagev5.keys.shapes import PROJECT, Part, Segments, Shape, Values
@@ -62,7 +62,8 @@ class Survey:
     def _has_appeared(self, project: str) -> bool:
         try:
             return self.stat((project, ".claude")) is not None
-        except StoreError:
+        except StoreError as error:
+            raise_if_outage(error)
             return False
 
     def stat(self, path: Path) -> Stat | None:
@@ -135,8 +136,9 @@ class Survey:
             try:
                 if entry := self.find(folder, name):
                     contents[name] = entry
-            except StoreError:
-                continue  # One unreadable project must not hide the others; asking for it by name says why.
+            except StoreError as error:
+                # One closed project must not hide the others; asking for it by name says why.
+                raise_if_outage(error)
         return contents
 
     def candidates(self, folder: Folder) -> set[str]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from storagev5.errors import Malformed, NotFound, StoreError
+from storagev5.errors import Malformed, NotFound, StoreError, raise_if_outage
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.files import same_bytes
 from storagev5.publish.publisher import Publisher
@@ -59,7 +59,8 @@ def _before_reset(volume: Volume, newest_first: list[Version]) -> Version | None
     """
     try:
         present = read_object(volume, newest_first[0].path) or {}
-    except StoreError:
+    except StoreError as error:
+        raise_if_outage(error)
         present = {}
     lost, started = [name for name in _SET_UP_BY_USER if not present.get(name)], present.get("firstStartTime")
     for version in newest_first:

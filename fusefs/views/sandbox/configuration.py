@@ -1,6 +1,5 @@
 """The host's settings, plugin registries and global config, as a sandbox is to have them."""
 
-import contextlib
 import logging
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from fusefs.views.sandbox import marketplaces
 from fusefs.views.sandbox.marketplaces import objects_in
 from fusefs.views.sandbox.paths import PathTranslator
 from fusefs.views.sandbox.spec import SandboxSpec
-from storagev5.errors import HardeningError, Malformed, StoreError
+from storagev5.errors import HardeningError, Malformed, StoreError, raise_if_outage, unless_unusable
 from storagev5.publish.files import read_if_present
 from storagev5.records import dump_json, parse_json
 from storagev5.text import printable
@@ -54,9 +53,9 @@ class Configuration:
         return PathTranslator(self._volume, self._spec, self._plugin_locations())
 
     def _plugin_locations(self) -> Iterator[object]:
-        with contextlib.suppress(StoreError):
+        with unless_unusable():
             yield from (entry.get("installLocation") for entry in objects_in(self._read(_KNOWN)).values())
-        with contextlib.suppress(StoreError):
+        with unless_unusable():
             for installs in objects_in(self._read(_INSTALLED)).get("plugins", {}).values():
                 listed = installs if isinstance(installs, list) else [installs]
                 yield from (install.get("installPath") for install in listed if isinstance(install, dict))
@@ -97,7 +96,8 @@ class Configuration:
     def _out_of_reach(self) -> dict[str, str]:
         try:
             known = self._read(_KNOWN)
-        except StoreError:
+        except StoreError as error:
+            raise_if_outage(error)
             return {}
         return marketplaces.out_of_reach(known, self._paths.reaches)
 

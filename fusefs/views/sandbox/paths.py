@@ -1,12 +1,11 @@
 """The host's paths of the root and the project, as the container has them."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
 
 from fusefs.views.sandbox.spec import SandboxSpec
-from storagev5.errors import StoreError
+from storagev5.errors import unless_unusable
 from storagev5.volumes.protocol import Volume
 
 _USUAL_ROOT = "~/.claude"
@@ -45,6 +44,6 @@ def _roots_named(volume: Volume, locations: Iterable[object]) -> Iterator[str]:
     for location in locations:
         if isinstance(location, str) and (found := _IN_PLUGINS.fullmatch(location)):
             path = tuple(found[2].split("/"))
-            with contextlib.suppress(StoreError):
+            with unless_unusable():
                 if volume.stat(path) is not None:
                     yield found[1]
