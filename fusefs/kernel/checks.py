@@ -23,6 +23,8 @@ def clear_dead_mount(mountpoint: str) -> None:
 
 def prepare(options: MountOptions) -> MountOptions:
     """Check everything that can be checked beforehand, and make the mountpoint if it is missing."""
+    if not options.mountpoint:
+        raise InvalidArgument("the mountpoint is an empty string; name an empty directory")
     if "://" in options.mountpoint:
         # As a directory's name it would reach the mount table, with its password.
         raise InvalidArgument("the mountpoint is a URL; name a directory, and give the URL to --root")
@@ -35,13 +37,22 @@ def prepare(options: MountOptions) -> MountOptions:
         remedy = f"run `statefs unmount {mountpoint}`" if mounted.is_statefs else "unmount it"
         raise Unavailable(f"{mountpoint}: is already a mountpoint; {remedy} or choose another directory")
     _check_nesting(options)
-    if not os.path.lexists(mountpoint):
-        os.makedirs(mountpoint, 0o700)
-    if not os.path.isdir(mountpoint):
-        raise Unavailable(f"{mountpoint}: is not a directory; choose an empty directory")
-    if not options.covers_root and os.listdir(mountpoint):
-        raise Unavailable(f"{mountpoint}: is not empty; choose an empty directory")
+    if not options.covers_root:
+        _make_empty_directory(mountpoint)
     return options
+
+
+def _make_empty_directory(mountpoint: str) -> None:
+    try:
+        if not os.path.lexists(mountpoint):
+            os.makedirs(mountpoint, 0o700)
+        names = os.listdir(mountpoint)
+    except OSError as error:
+        raise Unavailable(
+            f"{mountpoint}: {error.strerror}; choose an empty directory that you own"
+        ) from error
+    if names:
+        raise Unavailable(f"{mountpoint}: is not empty; choose an empty directory")
 
 
 def _check_fuse() -> None:
@@ -63,6 +74,8 @@ def _check_nesting(options: MountOptions) -> None:
         return
     if not os.path.isdir(root):
         raise Unavailable(f"{root}: no such directory; name the state directory with --root, or try --demo")
+    if not os.access(root, os.R_OK | os.X_OK):
+        raise Unavailable(f"{root}: permission denied; mount it as its owner, or name another with --root")
     if options.covers_root:
         if options.view_name != "legacy":
             raise Unavailable(f"{mountpoint}: is the root; only `--view legacy` can be mounted over it")
@@ -74,6 +87,10 @@ def _check_nesting(options: MountOptions) -> None:
         if not options.covers_root and is_under(os.path.realpath(directory), mountpoint):
             raise Unavailable(
                 f"--follow-links {directory}: leads back into the mount; name a directory outside it"
+            )
+        if not os.path.isdir(directory):
+            raise Unavailable(
+                f"--follow-links {directory}: no such directory; name the one that links lead into"
             )
 
 

@@ -45,3 +45,22 @@ def test_the_log_is_private_also_after_it_is_rotated(root, tmp_path):
     finally:
         statefs("unmount", mountpoint)
     assert [log.stat().st_mode & 0o777 for log in (tmp_path / "statefs").iterdir()] == [0o600, 0o600]
+
+
+def test_what_cannot_be_reached_gets_one_line_with_its_remedy(root, tmp_path):
+    require_fuse()
+    closed, free = tmp_path / "closed", tmp_path / "mount"
+    closed.mkdir(mode=0)
+    for arguments, expected in [
+        ([closed, "--root", root], "directory that you own"),
+        ([closed / "below", "--root", root], "directory that you own"),
+        (["", "--root", root], "name an empty directory"),
+        ([free, "--root", closed], "as its owner"),
+        ([free, "--root", root, "--follow-links", tmp_path / "mistyped"], "no such directory"),
+    ]:
+        done = run("from fusefs.cli import main; main()", "mount", *arguments)
+        statefs("unmount", free)
+        (line,) = done.stderr.splitlines()
+        assert expected in line
+    assert not free.exists()
+    closed.rmdir()
