@@ -106,6 +106,7 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
 async def _stop_on(signals: AsyncIterator[int], mount: Mount) -> None:
     async for _ in signals:
         mount.is_stopping = True
+        await mount.tree.invalidations.stop()
         pyfuse3.terminate()
 
 

@@ -15,7 +15,7 @@ from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.processes import Close, Process
 from fusefs.kernel.screening import screened
 from fusefs.kernel.waiting import Turns, in_thread
-from storagev5.errors import AlreadyExists, IoFailure, NotFound, StoreError, Unavailable
+from storagev5.errors import AlreadyExists, IoFailure, NotFound, NotRegularFile, StoreError, Unavailable
 from storagev5.publish.client_locks import client_lock
 from storagev5.publish.files import stage_copy, stamp
 from storagev5.publish.preconditions import IfAbsent, IfMatch, Precondition
@@ -246,7 +246,8 @@ class Draft:
 
     async def finish(self) -> None:
         """No descriptor is left, and whatever happens now can no longer be reported to the writer."""
-        if not self.is_unpublished or self._failure is not None:
+        # If only its place was taken away, the bytes are whole, and few programs look at what `close` says.
+        if not self.is_unpublished or not isinstance(self._failure, NotFound | NotRegularFile | None):
             return
         late, path = self._mount.late_publishes, self.path
         earlier, done = late.get(path), trio.Event()

@@ -17,12 +17,6 @@ def invalidate_attributes(node: Node) -> None:
             pyfuse3.invalidate_inode(node.ino, attr_only=True)
 
 
-def _invalidate_entries(entries: set[tuple[int, str]]) -> None:
-    for parent, name in entries:
-        with contextlib.suppress(OSError):
-            pyfuse3.invalidate_entry(parent, encode(name))
-
-
 class Invalidations:
     """Dropping a name waits for its directory's lock, which a request may hold: so never on the loop."""
 
@@ -30,6 +24,7 @@ class Invalidations:
         self._queued: set[tuple[int, str]] = set()
         self._wanted = trio.Event()
         self._done: trio.Event | None = None
+        self._is_stopped = False
 
     def drop_name(self, parent: DirectoryNode, name: str) -> None:
         self._queued.add((parent.ino, name))
@@ -41,6 +36,18 @@ class Invalidations:
         if self._done is not None:
             await self._done.wait()
 
+    async def stop(self) -> None:
+        """Call while requests are still served: an unanswered one would keep its lock for ever."""
+        self._is_stopped = True
+        await self.settled()
+
+    def _invalidate_entries(self, entries: set[tuple[int, str]]) -> None:
+        for parent, name in entries:
+            if self._is_stopped:
+                return
+            with contextlib.suppress(OSError):
+                pyfuse3.invalidate_entry(parent, encode(name))
+
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
@@ -48,7 +55,7 @@ class Invalidations:
             batch, self._queued = self._queued, set()
             done = self._done
             self._done = following = trio.Event()
-            await in_thread(_invalidate_entries, batch)
+            await in_thread(self._invalidate_entries, batch)
             if done is not None:
                 done.set()
             if not self._queued:

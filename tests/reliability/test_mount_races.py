@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.mounts import eventually, patched
+from tests.support.mounts import eventually, patched, sh
 
 CHANGE_BEFORE_REQUESTS = """
 import contextlib, os, pathlib
@@ -183,6 +184,17 @@ def test_a_file_takes_the_name_of_an_appenders_directory(mount, skills):
         (skills / "logs").touch()
         appender.write(b"line\n")
     assert (skills / "rotated/log").read_text() == "line\n"
+
+
+@pytest.mark.parametrize("change", ['mv "$1" "$1-moved"', 'mkdir "$1/a.md"'])
+def test_a_draft_that_loses_its_place_is_kept(mount, root, skills, change):
+    tree, _ = views(mount)
+    (tree / "sub").mkdir()
+    with pytest.raises((FileNotFoundError, IsADirectoryError)), open(tree / "sub/a.md", "w") as file:
+        file.write("an hour's output")
+        sh(change, skills / "sub")
+    kept = eventually(lambda: re.search(r"what was written is kept in (.*)", mount.log()))
+    assert (root / kept[1]).read_text() == "an hour's output"
 
 
 def test_a_name_that_is_too_long_says_so_in_each_view(mount, skills):
