@@ -337,6 +337,10 @@ class Machine(RuleBasedStateMachine):
                 held.holder.restart()
                 held.modelled.abandon()
                 self.files.descriptors.remove(held.modelled)
+        if how == "kill" and (path := held.modelled.path):
+            # The daemon decides after the kill. An open waits for that, as a writer on the disk would not.
+            self.world.catch_up(held.view, path)
+            outcome(get, self.world.path(held.view, path))
 
     @holding
     @rule(slot=slots, how=st.sampled_from(("fchmod", "rename", "unlink")), onto=paths)

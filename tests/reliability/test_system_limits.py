@@ -185,6 +185,13 @@ def test_a_root_made_read_only_gives_errors_and_stays_readable(confined, root):
     assert changes(top) == {"done"}
 
 
+def test_mounting_needs_no_user_namespace(confined, root):
+    _, top = confined("echo 0 > /proc/sys/user/max_user_namespaces && ! unshare -U true 2> /dev/null")
+    (top / "settings/user.json").write_text("{}")
+    assert (top / "settings/user.json").read_text() == "{}"
+    assert (root / "settings.json").read_text() == "{}"
+
+
 def test_status_does_not_wait_for_a_stopped_daemon(mount):
     with stopped(mount):
         described = json.loads(statefs("status", "--json", "--root", mount.root).stdout)["mounts"]
