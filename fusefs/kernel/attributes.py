@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import time
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, SetattrFields
@@ -17,7 +18,9 @@ from fusefs.kernel.waiting import attempt, in_thread
 from storagev5.errors import IoFailure, ReadOnly, Refused, SharedInode
 from storagev5.publish.files import make_directories, stage_copy, stamp
 from storagev5.publish.publisher import check_value_size
-from storagev5.volumes.protocol import Attributes, OpenFile, Stat
+from storagev5.volumes.protocol import PRIVATE, Attributes, OpenFile, Path, Stat
+
+_RECENT_NS = 60 * 10**9
 
 
 async def get_attributes(mount: Mount, node: Node) -> EntryAttributes:
@@ -94,13 +97,20 @@ class AttributeSetter:
                 # The time that comes with a truncate is just "now".
                 attributes = attributes._replace(mtime_ns=None)
             if any(value is not None for value in attributes):
-                await self._set_on_file(node, attributes)
+                await self._set_on_file(node, self._permitted(node.path, attributes))
         elif isinstance(node, DirectoryNode):
             await self._set_on_directory(node, attributes)
         elif isinstance(node, GeneratedNode) and (fields.update_size or node.entry.append is None):
             raise ReadOnly("this file is computed, and cannot be changed")
         elif self._mount.options.read_only:
             raise pyfuse3.FUSEError(errno.EROFS)
+
+    def _permitted(self, path: Path, attributes: Attributes) -> Attributes:
+        """A confined caller backdates nothing shared: the host's client deletes old files, past undo."""
+        if self._mount.options.confined and path[:1] != PRIVATE:
+            is_old = (attributes.mtime_ns or 0) < time.time_ns() - _RECENT_NS
+            return attributes._replace(mtime_ns=None) if is_old else attributes
+        return attributes
 
     async def _set_on_directory(self, node: DirectoryNode, attributes: Attributes) -> None:
         mount, own = self._mount, node.directory.own
@@ -112,7 +122,7 @@ class AttributeSetter:
         mount.check_writable(own.path, own.access)
         if own.make_parents:
             await attempt(lambda: make_directories(mount.volume, own.path))
-        await attempt(lambda: mount.volume.set_attributes(own.path, attributes))
+        await attempt(lambda: mount.volume.set_attributes(own.path, self._permitted(own.path, attributes)))
         node.outdated = True
         if found := mount.volume.stat(own.path):
             mount.changes.wrote(own.path, found)

@@ -352,3 +352,12 @@ def test_the_same_view_on_postgresql(mounted, host):
     with open_store(url) as store:
         assert store.read("plan/mine.md").data == record.encode()
         assert MASK_BASE.encode() in store.read(f"transcript/{host.state.name}/new.jsonl").data
+
+
+def test_nothing_shared_can_be_backdated_into_the_clients_clean_up(view, host):
+    for name in (f"{SESSION}.jsonl", SESSION, "memory/MEMORY.md"):
+        before = (host.state / name).stat().st_mtime_ns
+        os.utime(view / INSIDE / name, (1, 1))
+        assert (host.state / name).stat().st_mtime_ns == before
+    os.utime(private := put(view / "private.txt", "mine"), (1, 1))
+    assert private.stat().st_mtime == 1
