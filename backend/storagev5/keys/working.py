@@ -13,10 +13,12 @@ LOCK = ".lock"
 
 _TRANSIENT_SUFFIX = r"\.tmp(?:\.[0-9A-Za-z]+){1,2}|~|-journal|-wal|-shm"
 _SWAP_SUFFIX = r"\.sw[a-px]|\.swpx"
+# GNU patch, VS Code and JetBrains editors.
+_TOOL_SUFFIX = r"\.o[0-9A-Za-z]{6}|\.orig|\.vsctmp|___jb_(?:tmp|old)___"
 _DECORATED = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
-        rf"()(.+?)({_TRANSIENT_SUFFIX}|\.tmp|\.lock|\.bak|\.[0-9]+)",
+        rf"()(.+?)({_TRANSIENT_SUFFIX}|\.tmp|\.lock|\.bak|\.[0-9]+|{_TOOL_SUFFIX})",
         rf"(\.)(.+)({_SWAP_SUFFIX}|\.[0-9A-Za-z]{{6}}|\.[0-9]+\.tmp)",
         r"(#)(.+)(#)",
         r"(\.#)(.+)()",
@@ -26,7 +28,7 @@ _DECORATED = [
 _VIM_PROBE = r"4913|5036|5159|5282"
 _ANONYMOUS = re.compile(
     rf"{_VIM_PROBE}|sed[0-9A-Za-z]{{6}}|tmp[0-9A-Za-z_]{{8}}(?:\.tmp)?|tmp\.[0-9A-Za-z]{{10}}"
-    r"|\.#-emacs[0-9A-Za-z]{6}|(?:\.lock){1,2}"
+    r"|(?:\.#-emacs|\.goutputstream-|XX)[0-9A-Za-z]{6}|(?:\.lock){1,2}"
 )
 _TRANSIENT = re.compile(
     rf".+(?:\.tmp(?:\.[0-9]+)?\.[0-9a-f]{{8,}}|~|\.(?:db|sqlite3?)-(?:journal|wal|shm))"
