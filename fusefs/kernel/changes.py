@@ -145,6 +145,11 @@ class Changes:
                 self._arrived.update(node for folder in itself.subtree() for node in folder.mirrors())
         for node in itself.mirrors() if itself is not None else ():
             tree.outdate(node)
+        if not path:
+            # The root's mode is also that of the mountpoint, and of directories that only the view has.
+            tree.outdate(tree.root)
+            tree.refresh_directory(tree.root)
+            self._to_refresh.setdefault(tree.root, set())
         folder = tree.folders.by_path.get(path[:-1]) if path else None
         if folder is None:
             return

@@ -149,3 +149,10 @@ def test_a_change_made_while_a_draft_is_open_is_told_when_that_is_closed(here, s
             store.write("settings/user.json", b"newer")
             watch.read(300)
         heard(watch, flags.CREATE | flags.MODIFY, here.value.name, lambda: here.value.read_text() == "newer")
+
+
+def test_the_mount_follows_the_mode_of_the_root(mount, root):
+    shown = [mount.path, mount / ".claude", mount / "paste"]
+    for mode in (0o755, 0o700, 0o750):
+        root.chmod(mode)
+        eventually(lambda mode=mode: [path.stat().st_mode & 0o777 for path in shown] == [mode] * 3)
