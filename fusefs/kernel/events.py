@@ -6,6 +6,7 @@ can never be reaped.
 """
 
 import enum
+import itertools
 import json
 import math
 import os
@@ -19,10 +20,13 @@ import trio
 from fusefs.kernel.nodes import DirectoryNode, FileNode, Node, missing
 from fusefs.kernel.tree import Tree
 from fusefs.views.tree import Access, Directory, Entry, File, Generated, Reader
+from storagev5.keys.working import is_transient
 from storagev5.volumes.protocol import Stat, new_aside_name
 
 _HELPER = os.path.join(os.path.dirname(__file__), "event_helper.py")
 _BATCH = 64
+_BACKLOG = 256
+_MOST_QUEUED = 65_536
 _POSTPONED_SECONDS = 0.05
 
 
@@ -73,6 +77,14 @@ class Events:
     def add(self, parent: DirectoryNode, name: str, event: Event) -> None:
         if event is not Event.MODIFIED or (parent, name) not in self._queued:
             self._queued[parent, name] = event
+            # Changes can come faster than the helper works. Temporary names go first, then the oldest.
+            if len(self._queued) > _BACKLOG and is_transient(name):
+                del self._queued[parent, name]
+            elif len(self._queued) > _MOST_QUEUED:
+                self._take_oldest()
+
+    def _take_oldest(self) -> dict[tuple[DirectoryNode, str], Event]:
+        return {key: self._queued.pop(key) for key in list(itertools.islice(self._queued, _BATCH))}
 
     def add_arrival(self, parent: DirectoryNode, name: str, entry: Entry) -> None:
         if isinstance(entry, Directory):
@@ -116,8 +128,10 @@ class Events:
                 self._running = {}
 
     def _take_batch(self) -> dict[tuple[DirectoryNode, str], Event]:
-        batch = dict(self._queued.popitem() for _ in range(min(_BATCH, len(self._queued))))
+        batch = self._take_oldest()
         retired = self._tree.retired
+        # One that the kernel has forgotten has no watcher.
+        retired[:] = [node for node in retired if node.lookups]
         for node in retired[-_BATCH:]:
             batch[self._attic, str(node.ino)] = Event.REMOVED
         del retired[-_BATCH:]
@@ -147,7 +161,7 @@ class Events:
             node = self._attic
         elif parent is self._attic:
             node = self._retired_node(name) if event else None
-        elif event in (Event.CREATED, Event.CREATED_DIRECTORY):
+        elif event in (Event.CREATED, Event.CREATED_DIRECTORY) and entry is not None:
             known = parent.children.get(name)
             # Taking a name from the kernel would make descriptors that came by it read "(deleted)".
             return missing(0) if known is None or not known.lookups else None
@@ -155,6 +169,9 @@ class Events:
             node = self._tree.nodes.add_private((), self._ghost_stat(), Access())
         elif event is Event.REMOVED_DIRECTORY and entry is None:
             node = self._new_ghost_directory()
+        elif entry is None:
+            # A miss that nobody asked for must not hide the file when another view makes it.
+            node = None
         else:
             return None
         if node is None:

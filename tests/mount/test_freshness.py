@@ -5,7 +5,7 @@ import os
 import pytest
 from inotify_simple import INotify, flags
 
-from tests.support.mounts import eventually
+from tests.support.mounts import eventually, patched
 
 
 def test_an_open_sees_an_outside_change_at_once(here, store):
@@ -156,3 +156,29 @@ def test_the_mount_follows_the_mode_of_the_root(mount, root):
     for mode in (0o755, 0o700, 0o750):
         root.chmod(mode)
         eventually(lambda mode=mode: [path.stat().st_mode & 0o777 for path in shown] == [mode] * 3)
+
+
+def test_raising_a_late_event_leaves_no_miss_behind(mounted, root):
+    """The event for a file that has gone again must not hide the next one of its name."""
+    (root / "plans").mkdir()
+    by_hand = """
+import trio
+from fusefs.kernel import changes, events
+async def run(self):
+    while not (plan := self._tree.root.children.get("plan")) or not plan.lookups:
+        await trio.sleep(0.01)
+    self._events.add(plan, "a.md", events.Event.MODIFIED)
+    self._events.add(plan, "b.md", events.Event.CREATED)
+    self._events.send_soon()
+    while self._events._queued or self._events._running:
+        await trio.sleep(0.01)
+    changes.log.info("raised")
+    await trio.sleep_forever()
+changes.Changes.run = run
+"""
+    mount = mounted(root, command=patched(by_hand))
+    (mount / "plan").stat()
+    eventually(lambda: "raised" in mount.log())
+    for name in ("a.md", "b.md"):
+        (root / "plans" / name).write_text("text")
+        assert (mount / "plan" / name).read_text() == "text"
