@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pyfuse3
 
 from fusefs.views.tree import Access, Directory, Generated, Symlink, Unusable
-from storagev5.volumes.protocol import Path, Stat
+from storagev5.volumes.protocol import OpenFile, Path, Stat
 
 if TYPE_CHECKING:
     from fusefs.kernel.drafts import Draft
@@ -75,13 +75,14 @@ class DirectoryNode(Node):
 
 
 class FileNode(Node):
-    __slots__ = ("access", "cached", "draft", "file_id", "gone", "handles", "path", "shared")
+    __slots__ = ("access", "cached", "draft", "file_id", "first_seen", "gone", "handles", "path", "shared")
 
     def __init__(self, path: Path, found: Stat, access: Access) -> None:
         super().__init__()
         self.path = path
         self.access = access
         self.file_id = found.id
+        self.first_seen = found.ctime_ns
         self.shared = found.links > 1
         self.gone = False
         """No name stands for it: it is private, or was replaced or removed."""
@@ -92,6 +93,12 @@ class FileNode(Node):
 
     def is_version(self, found: Stat) -> bool:
         return found.id == self.file_id and (found.links > 1) == self.shared
+
+    def is_file(self, file: OpenFile) -> bool:
+        """Surer than `is_version`: two replacements in a row often bring the first inode number back."""
+        if not self.is_version(file.opened):
+            return False
+        return file.opened.ctime_ns == self.first_seen or (file.birth_ns() or 0) <= self.first_seen
 
 
 class LeafNode(Node):

@@ -51,6 +51,7 @@ class Opener:
     def __init__(self, mount: Mount, retries: Retries) -> None:
         self._mount = mount
         self._retries = retries
+        retries.needs_draft = lambda entry, flags: self._way(entry.path, entry.access, flags) is Way.ATOMIC
 
     def open_to_read(self, node: FileNode, thread: int, retry: Retry | None) -> FileInfo:
         mount = self._mount
@@ -71,7 +72,7 @@ class Opener:
             if may_retry:
                 raise self._retries.request(thread, Retry(node.path, reads=True)) from None
             raise
-        if may_retry and not node.is_version(file.opened):
+        if may_retry and not node.is_file(file):
             file.close()
             raise self._retries.request(thread, Retry(node.path, reads=True))
         return self._on_version(Handle(node, file), node, file.opened)
@@ -88,10 +89,13 @@ class Opener:
             if node.handles:
                 # It cannot be moved, and this inode's size and pages are another version's.
                 return register(mount, handle, direct_io=True, keep_cache=True)
-            node.file_id, node.cached = found.id, 0
+            node.file_id, node.first_seen, node.cached = found.id, found.ctime_ns, 0
         current = signature(found)
         if current != node.signature:
             mount.nodes.describe(node, found)
+            invalidate_attributes(node)
+        elif not direct_io and node.cached != current and found.ctime_ns != node.first_seen:
+            # An invalidation is lost if it overtakes the answer that makes the kernel's inode.
             invalidate_attributes(node)
         if direct_io:
             return register(mount, handle, direct_io=True, keep_cache=True)

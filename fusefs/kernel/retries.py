@@ -57,6 +57,8 @@ class Retries:
     def __init__(self, mount: Mount) -> None:
         self._mount = mount
         self.by_thread: dict[int, Retry] = {}
+        self.needs_draft: Callable[[File, int], bool]
+        """Whether an open with these flags is an atomic write. The opener sets it."""
 
     def request(self, thread: int, retry: Retry) -> pyfuse3.FUSEError:
         self.by_thread[thread] = retry
@@ -112,6 +114,11 @@ class Retries:
         if entry.path != retry.path:
             # It was renamed meanwhile, or its directory was.
             retry = self._start_over(thread, replace(retry, path=entry.path, joins=None, open_spare=None))
+        if retry.flags is not None and not retry.reads and retry.joins is None and retry.node is None:
+            # Decided anew: a writer that needs a draft and gets the readers' inode would show them its bytes.
+            drafts = self.needs_draft(entry, retry.flags)
+            if drafts != retry.drafts:
+                retry = self._start_over(thread, replace(retry, drafts=drafts, open_spare=None))
         try:
             self._open_ahead(thread, retry, entry)
         except NotFound:
@@ -164,6 +171,9 @@ class Retries:
         if retry.drafts:
             return mount.nodes.add_private(entry.path, entry.stat, entry.access)
         if retry.pinned is not None:
+            known = mount.nodes.by_path.get(entry.path)
+            if known is not None and not known.handles and not known.is_file(retry.pinned):
+                mount.tree.retire(entry.path)
             node = mount.tree.node_for(parent, name, File(entry.path, retry.pinned.opened, entry.access))
             assert isinstance(node, FileNode)
             return node

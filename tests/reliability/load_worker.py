@@ -36,8 +36,8 @@ def sealed(body):
 def read_whole(path):
     with open(path, "rb") as file:
         size, data = os.fstat(file.fileno()).st_size, file.read()
-    assert size == len(data), "fstat disagrees with the bytes"
-    assert data == sealed(data[8:]), "a torn value"
+    assert size == len(data), f"fstat gives {size} for {len(data)} bytes"
+    assert data == sealed(data[8:]), f"a torn value of {size} bytes"
     return data
 
 

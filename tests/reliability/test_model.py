@@ -6,6 +6,7 @@ import itertools
 import os
 import time
 
+import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -130,8 +131,12 @@ class Machine(RuleBasedStateMachine):
         return {path: None if isinstance(it, dict) else (it.data, it.mode) for path, it in walked}
 
     def identities(self):
-        walked = self.files.walk()
-        return {path: (it, it.data, it.mode) if not isinstance(it, dict) else id(it) for path, it in walked}
+        """With the real `stat`, since a change that changes nothing still sets a time."""
+        stat = self.world.volume.stat
+        return {
+            path: id(it) if isinstance(it, dict) else (it, it.data, it.mode, stat(path)[:-1])
+            for path, it in self.files.walk()
+        }
 
     @contextlib.contextmanager
     def step(self, route, *, late=False):
@@ -337,10 +342,11 @@ class Machine(RuleBasedStateMachine):
                 held.holder.restart()
                 held.modelled.abandon()
                 self.files.descriptors.remove(held.modelled)
-        if how == "kill" and (path := held.modelled.path):
-            # The daemon decides after the kill. An open waits for that, as a writer on the disk would not.
-            self.world.catch_up(held.view, path)
-            outcome(get, self.world.path(held.view, path))
+                # The daemon decides after the kill. An open waits for that; a writer on the disk would not.
+                for route in VIEWS if held.modelled.path else ():
+                    outcome(
+                        lambda name: os.close(os.open(name, 0)), self.world.path(route, held.modelled.path)
+                    )
 
     @holding
     @rule(slot=slots, how=st.sampled_from(("fchmod", "rename", "unlink")), onto=paths)
@@ -381,13 +387,14 @@ class Machine(RuleBasedStateMachine):
             self.held, self.files.descriptors = [], []
 
 
-def test_a_mount_behaves_as_the_model_does(mounted, root_location):  # noqa: F811
+@pytest.mark.parametrize("first_seed", sized([0], [0, 1000]))
+def test_a_mount_behaves_as_the_model_does(mounted, root_location, first_seed):  # noqa: F811
     started = time.monotonic()
     with contextlib.closing(World(mounted(root_location), root_location)) as world:
-        wanted = sized(1000, 100_000 if world.on_disk else 20_000)
+        wanted = sized(1000, 50_000 if world.on_disk else 10_000)
         # No shrinking: each failing run may wait for a view that never catches up.
         limits = settings(max_examples=sized(25, 100), stateful_step_count=80, phases=[Phase.generate])
-        seeds = itertools.count()
+        seeds = itertools.count(first_seed)
         while world.operations < wanted:
             run_state_machine_as_test(seed(next(seeds))(lambda: Machine(world)), settings=limits)
     report(operations=world.operations, restarts=world.restarts, seconds=round(time.monotonic() - started))

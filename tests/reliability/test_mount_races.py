@@ -1,9 +1,11 @@
 """Interleavings that load only sometimes gives, each made certain by a patch in the daemon."""
 
 import contextlib
+import fcntl
 import itertools
 import os
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,6 +48,10 @@ def pausing(method):
     return call
 
 {method} = pausing({method})
+"""
+BEHIND_WITH_EVENTS = """
+from storagev5.volumes.disk.watcher import DiskWatcher
+DiskWatcher.read = lambda self, read=DiskWatcher.read: read(self)[:0]
 """
 FILE_SYNC, DIRECTORY_SYNC = "files.DiskFile.sync", "volume.DiskVolume.sync_directory"
 
@@ -131,6 +137,21 @@ def test_an_open_that_ended_early_does_not_spoil_the_next(mount, skills):
             assert (os.fstat(reader.fileno()).st_size, reader.read()) == (3, "old")
 
 
+def test_a_failed_write_in_place_does_not_put_the_next_on_the_readers_inode(mounted, root, skills):
+    tree, _ = views(mounted(root, command=patched(BEHIND_WITH_EVENTS)))
+    (skills / "a.md").write_text("locked")
+    with open(tree / "a.md") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (skills / "a.md").unlink()
+        with pytest.raises(FileNotFoundError):
+            os.open(tree / "a.md", os.O_WRONLY | os.O_TRUNC)
+    with ThreadPoolExecutor() as elsewhere:
+        elsewhere.submit((tree / "a.md").write_text, "old").result()
+        (tree / "a.md").stat()
+        with elsewhere.submit(open, tree / "a.md").result() as reader, open(tree / "a.md", "w"):
+            assert (os.fstat(reader.fileno()).st_size, reader.read()) == (3, "old")
+
+
 def test_a_directory_is_renamed_while_a_file_in_it_is_published(pausable, skills):
     here, _, during = pausable(FILE_SYNC)
     (here / "old").mkdir()
@@ -195,6 +216,23 @@ def test_a_draft_that_loses_its_place_is_kept(mount, root, skills, change):
         sh(change, skills / "sub")
     kept = eventually(lambda: re.search(r"what was written is kept in (.*)", mount.log()))
     assert (root / kept[1]).read_text() == "an hour's output"
+
+
+def test_a_version_with_an_earlier_ones_inode_number_gets_its_own_inode(mounted, root, skills):
+    tree, _ = views(mounted(root, command=patched(BEHIND_WITH_EVENTS)))
+    (skills / "a.md").write_text("first")
+    first = (skills / "a.md").stat().st_ino
+    assert (tree / "a.md").read_text() == "first"
+    cached = os.open(tree / "a.md", os.O_PATH)
+    for _ in range(50):
+        time.sleep(0.02)
+        (skills / "next").write_text("a later one")
+        (skills / "next").rename(skills / "a.md")
+        if (skills / "a.md").stat().st_ino == first:
+            break
+    with open(tree / "a.md") as file:
+        assert (file.read(), os.path.sameopenfile(file.fileno(), cached)) == ("a later one", False)
+    os.close(cached)
 
 
 def test_a_name_that_is_too_long_says_so_in_each_view(mount, skills):

@@ -204,6 +204,10 @@ class OpenFile(Protocol):
         """Differs once statefs has changed bytes that existed, or `id` is another file's. None if unknown."""
         return None
 
+    def birth_ns(self) -> int | None:
+        """When it was made, on a volume that gives a removed file's `id` to a new one."""
+        return None
+
     def has_bypassing_writer(self) -> bool:
         """Whether a process may still write to this very file without taking the volume's lock."""
 

@@ -15,19 +15,25 @@ _STATX = struct.Struct("=I76xqI164x")  # stx_mask, then stx_btime
 _statx = getattr(ctypes.CDLL(None), "statx", None)
 
 
-def epoch(fd: int) -> str | None:
-    """The birth time is there because a filesystem soon gives a freed inode number out again."""
+def birth_ns(fd: int) -> int | None:
     buffer = ctypes.create_string_buffer(_STATX.size)
     if _statx is None or _statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, buffer):
         return None
     mask, seconds, nanoseconds = _STATX.unpack(buffer.raw)
+    return int(seconds * 10**9 + nanoseconds) if mask & _STATX_BTIME else None
+
+
+def epoch(fd: int) -> str | None:
+    """The birth time is there because a filesystem soon gives a freed inode number out again."""
+    if (born := birth_ns(fd)) is None:
+        return None
     try:
         mark = os.getxattr(fd, _MARK)
     except OSError as error:
         if error.errno != errno.ENODATA:
             return None
         mark = b""
-    return f"{seconds:x}.{nanoseconds:x}.{mark.hex()}" if mask & _STATX_BTIME else None
+    return f"{born // 10**9:x}.{born % 10**9:x}.{mark.hex()}"
 
 
 @contextlib.contextmanager

@@ -78,6 +78,9 @@ class DiskFile(OpenFile):
     def epoch(self) -> str | None:
         return epochs.epoch(self._fd)
 
+    def birth_ns(self) -> int | None:
+        return epochs.birth_ns(self._fd)
+
     @names_own_path
     def append(self, data: bytes) -> None:
         fd, written = self._to_write(), 0
