@@ -28,11 +28,24 @@ async def get_attributes(mount: Mount, node: Node) -> EntryAttributes:
         if node.outdated or not node.watched or node.directory.mirror is None:
             mount.tree.refresh_directory(node)
         node.attrs.attr_timeout = LONG if node.watched else SHORT
+        if not node.lookups and node is mount.tree.root:
+            _introduce_root(node)
     elif type(node) is FileNode:
         return _file_attributes(mount, node)
     elif type(node) is GeneratedNode and not node.measured:
         await render(node)
     return node.attrs
+
+
+def _introduce_root(root: DirectoryNode) -> None:
+    """The kernel gives the root mode 0, and keeps that if an invalidation crosses the answer.
+
+    So it is neither cached nor invalidated until a caller has come past it.
+    """
+    if root.absent or any(child.lookups for child in root.children.values()):
+        root.lookups = 1
+    else:
+        root.attrs.attr_timeout = 0
 
 
 def _open_file(node: FileNode) -> OpenFile | None:

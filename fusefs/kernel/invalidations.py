@@ -12,7 +12,7 @@ from fusefs.kernel.waiting import in_thread
 
 def invalidate_attributes(node: Node) -> None:
     """Never blocks. Pages are left alone, which could: the kernel drops them when size or mtime differ."""
-    if node.lookups or node.ino == pyfuse3.ROOT_INODE:
+    if node.lookups:
         with contextlib.suppress(FileNotFoundError):
             pyfuse3.invalidate_inode(node.ino, attr_only=True)
 

@@ -16,7 +16,6 @@ from storagev5.errors import StoreError, Unavailable
 
 _LOG_BYTES = 1 << 20
 _READY = b"\0"
-_FIRST_STATS = 10
 
 
 def _log_to(handler: logging.Handler) -> None:
@@ -56,10 +55,7 @@ def mount_in_background(options: MountOptions, at_exit: Callable[[], None] = lam
     if outcome != _READY:
         os.waitpid(pid, 0)
         raise Unavailable(os.fsdecode(outcome) or f"the daemon ended; see {log_path(options.mountpoint)}")
-    # The kernel starts with mode 0, and keeps it if a change crosses the first answer.
-    for _ in range(_FIRST_STATS):
-        if os.stat(options.mountpoint).st_mode & 0o777:
-            break
+    os.statvfs(options.mountpoint)
     return pid
 
 

@@ -24,6 +24,13 @@ def test_the_first_call_gets_in_although_the_root_has_changed_since_the_mount(mo
     assert done.stdout == "text\n", done.stderr
 
 
+def test_the_first_call_gets_in_while_the_root_is_changing(mounted, root):
+    script = "os.mkdir(sys.argv[1]); os.stat(sys.argv[2]); os.rmdir(sys.argv[1])"
+    for _ in range(4):
+        done = run(script, root / "plugins", mounted(root) / ".claude")
+        assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(("ending", "left"), [("os.kill(os.getpid(), 9)", "old"), ("os._exit(0)", "new")])
 def test_a_writer_that_hides_from_proc_is_published_unless_killed(mounted, root, ending, left):
     (root / "CLAUDE.md").write_text("old")
