@@ -15,6 +15,8 @@ class Refusal(Exception):
 class Version:
     data: bytes = b""
     mode: int = NEW_MODE
+    moved_on_disk: bool = False
+    """The daemon may or may not know that its new name and an open descriptor are one file."""
 
     def write(self, offset, data):
         self.data = self.data[:offset].ljust(offset, b"\0") + data + self.data[offset + len(data) :]
@@ -198,9 +200,12 @@ class Files:
         current = self.existing(path, Version) if self.find(path) is not None else Version()
         self.parent(path)[path[-1]] = Version(data, current.mode)
 
+    def is_open_in_place(self, version):
+        return any(type(d) is Descriptor and d.version is version and d.flags for d in self.descriptors)
+
     def truncate(self, path, size, by_mount):
         current = self.existing(path, Version)
-        shared = any(type(d) is Descriptor and d.version is current and d.flags for d in self.descriptors)
+        shared = self.is_open_in_place(current)
         if by_mount and is_document(path) and not shared and size != len(current.data):
             self.replace(path, current.data)
         self.existing(path).truncate(size)
@@ -240,6 +245,9 @@ class Files:
         if replaced is not None and self.existing(target, type(moved)) and isinstance(moved, dict):
             raise Refusal(errno.ENOTEMPTY)
         self.parent(target)[target[-1]] = self.parent(source).pop(source[-1])
+        for path, found in self.walk():
+            if not by_mount and is_under(path, target) and isinstance(found, Version):
+                found.moved_on_disk = True
         for descriptor in self.descriptors:
             if by_mount and descriptor.path and is_under(descriptor.path, source):
                 descriptor.path = target + descriptor.path[len(source) :]

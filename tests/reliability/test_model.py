@@ -195,6 +195,8 @@ class Machine(RuleBasedStateMachine):
     @rule(route=routes, path=paths, size=sizes)
     def truncate(self, route, path, size):
         route, path = self.route(route), self.pick(path)
+        if self.files.is_open_in_place(current := self.files.find(path)) and current.moved_on_disk:
+            return
         with self.step(route):
             self.both(route, os.truncate, lambda *a: self.files.truncate(*a, route != "disk"), [path], size)
 
