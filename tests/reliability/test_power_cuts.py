@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -114,7 +115,8 @@ class Machine:
         daemon, copy, booted = self.mount.process, self._directory / "copy", self._directory / "booted"
         daemon.send_signal(signal.SIGSTOP)
         try:
-            os.waitpid(daemon.pid, os.WUNTRACED)
+            # Only its main thread answers. Another may wait in the kernel for that, and never stop.
+            eventually(lambda: "\nState:\tT" in Path(f"/proc/{daemon.pid}/status").read_text())
             # What has been answered is promised, so the writers get the time to note it.
             time.sleep(0.01)
             expected = [(dict(writer.promised), writer.under_way) for writer in writers]
@@ -133,6 +135,9 @@ class Machine:
             ]
             if not lost:
                 self._check_recovery(root, replaced)
+                for promised, under_way in expected:
+                    for path, data in promised.items():
+                        assert (content(root / path) or None) in (data, under_way.get(path, data)), path
         return lost
 
     def _check_recovery(self, root, replaced):
@@ -146,7 +151,9 @@ class Machine:
 
 def _holds(path, found, promised, under_way):
     if path.endswith(".jsonl") and under_way:
-        return (found or b"").startswith(promised or b"") and under_way.startswith(found or b"")
+        # Of an append that was not yet synced, ext4 may have stored the length and not the bytes.
+        stored = (found or b"").rstrip(b"\0")
+        return stored.startswith(promised or b"") and under_way.startswith(stored)
     return found == promised or (under_way is not None and found == under_way)
 
 
