@@ -66,9 +66,11 @@ class Appender(Descriptor):
     def __init__(self, files, path, version, flags):
         super().__init__(files, path, version, flags)
         self.is_stream = path[-1].endswith(".jsonl")
+        self.has_followed = False
 
     def write(self, offset, data):
         if self.path and isinstance(named := self.files.find(self.path), Version):
+            self.has_followed |= named is not self.version
             self.version = named
         self.version.append(data, self.is_stream)
 

@@ -323,7 +323,11 @@ class Machine(RuleBasedStateMachine):
             data = held.modelled.version.data
             with self.step(None):
                 # A change in place by another route reaches an open descriptor as it does `stat`.
-                becomes(lambda: (held("fstat"), held("pread", 1 << 20, 0)), (len(data), data))
+                becomes(lambda: held("pread", 1 << 20, 0), data)
+                # `fstat` names no descriptor, so one that has moved on cannot be told from one that stayed.
+                has_moved = type(held.modelled) is model.Appender and held.modelled.has_followed
+                if not has_moved or len(self.held) == 1:
+                    becomes(lambda: held("fstat"), len(data))
 
     @holding
     @rule(slot=slots, how=st.sampled_from(("close", "close", "fsync", "dup", "kill")))
