@@ -1,7 +1,6 @@
 """Random operations on a real mount, its volume and the store API, each checked against a reference model."""
 
 import contextlib
-import errno
 import itertools
 import os
 import time
@@ -18,6 +17,7 @@ from hypothesis.stateful import (
 )
 
 from tests.reliability import model_reference as model
+from tests.reliability.model_calls import Held, get, outcome, put
 from tests.reliability.model_world import PROJECT, TREE, VIEWS, World, becomes, key_of
 from tests.support.soak import report, sized
 from tests.support.volumes import root_location  # noqa: F401
@@ -60,39 +60,6 @@ routes = st.sampled_from((*VIEWS, *VIEWS, "disk"))
 slots = st.integers(0, 3)
 sizes = st.sampled_from((0, 3, 20, 5000))
 holding = precondition(lambda self: self.held)
-
-
-def outcome(call, *arguments):
-    try:
-        return call(*arguments)
-    except OSError as error:
-        return errno.errorcode[error.errno]
-    except model.Refusal as refusal:
-        return errno.errorcode[refusal.args[0]]
-
-
-def put(name, flags, data):
-    fd = os.open(name, flags, model.NEW_MODE)
-    try:
-        os.write(fd, data)
-    finally:
-        os.close(fd)
-
-
-def get(name):
-    with open(name, "rb") as file:
-        data = file.read()
-        assert os.fstat(file.fileno()).st_size == len(data)
-        return data
-
-
-class Held:
-    def __init__(self, holder, fd, view, modelled):
-        self.holder, self.fd, self.view, self.modelled = holder, fd, view, modelled
-        self.opened_at, self.opened_version = modelled.path, modelled.version
-
-    def __call__(self, name, *arguments):
-        return self.holder(name, self.fd, *arguments)
 
 
 class Machine(RuleBasedStateMachine):

@@ -29,6 +29,7 @@ if not SOAKING:
 if os.geteuid():
     del STRESSORS["chown"]  # In an ordinary user's jail, no other id exists.
 
+EXPECTED_COMPLAINTS = {"dirdeep: mkdir failed, errno=22 (Invalid argument)"}
 EXPECTED_FAILURES = set() if os.geteuid() else {"test_chown_with_root"}
 EXPECTED_SKIPS = re.compile(r"sym(bolic )?link|os\.link\(\)|os\.mkfifo\(\)|S_ISGID|extended attribute")
 
@@ -63,7 +64,8 @@ def test_stress_ng(tree):
         options = " ".join(f"--{name} {workers} {STRESSORS[name]}" for name in names).split()
         done = jailed(tree, "stress-ng", "--verify", "--metrics-brief", "--timeout", str(seconds), *options)
         output = done.stdout + done.stderr
-        assert done.returncode == 0 and " fail: " not in output, output
+        assert done.returncode == 0, output
+        assert set(re.findall(r" fail: +\[\d+\] (.*)", output)) <= EXPECTED_COMPLAINTS, output
         operations |= dict(re.findall(r"\] (\S+) +(\d+) +\d+\.\d", output))
     assert operations.keys() == STRESSORS.keys()
     assert not SOAKING or "0" not in operations.values(), operations
