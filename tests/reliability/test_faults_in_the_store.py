@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from storagev5 import errors, open_store
+from storagev5.consumers import global_config
 from storagev5.volumes import disk, waiting
 from storagev5.volumes.disk import handover
 from tests.reliability.fault_checks import check_doctor_mends, content, earlier_values, let_time_pass
@@ -26,6 +27,7 @@ KILLED = object()
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(handover, "_STRAGGLER_SECONDS", 0.0005)
+    monkeypatch.setattr(global_config, "_SETTLE_SECONDS", 0)
     monkeypatch.setattr(waiting, "_WRITER_SECONDS", 0.005)
 
 
