@@ -182,13 +182,16 @@ def test_of_a_home_and_a_project_only_the_clients_files_are_examined(tmp_path, m
         assert found(store) == [("exposed-secret", str(config)), ("unparsable", str(settings))]
 
 
-def test_followed_links_are_no_finding_even_in_a_circle(root, tmp_path):
+def test_a_followed_link_is_no_finding_but_one_that_leads_in_a_circle_is(root, tmp_path):
     plant(tmp_path, "dots/skills/a.md")
     (tmp_path / "dots/skills/again").symlink_to(".")
     (root / "skills").symlink_to(tmp_path / "dots/skills")
     with open_store(root, follow_links=[tmp_path / "dots"]) as store:
         report = examine(store)
-    assert (report.findings, report.sizes) == ([], {"userConfigDir": (1, 1)})
+    assert [(finding.check, finding.path) for finding in report.findings] == [
+        ("symlink", ("skills", "again"))
+    ]
+    assert report.sizes == {"userConfigDir": (1, 1)}
 
 
 def test_the_probe_notices_a_store_that_fails(root):
