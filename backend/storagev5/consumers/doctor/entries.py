@@ -51,9 +51,8 @@ def check_other(volume: Volume, path: Path, found: Stat) -> Iterator[Finding]:
         )
     elif path != ("debug", "latest"):
         problem = f"a symlink to {volume.readlink(path)}, which the namespaces and the store do not follow"
-        yield Finding(
-            "symlink", path, problem, "give --follow-links its target's directory, or put a copy here"
-        )
+        remedy = "put a copy here, or give --follow-links its target's directory unless that leads back here"
+        yield Finding("symlink", path, problem, remedy)
 
 
 def check_file(publisher: Publisher, path: Path, found: Stat, traits: Traits) -> Iterator[Finding]:
