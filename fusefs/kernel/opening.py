@@ -248,8 +248,13 @@ class Opener:
         node = mount.tree.node_for(parent, name, File(path, found, place.access))
         assert isinstance(node, FileNode)
         handle = self._in_place_handle(node, opened, thread)
-        info = await self._start_in_place(handle, flags if found.size else flags & ~os.O_TRUNC)
-        return info, mount.tree.answer(parent, name, node)
+        # Before a truncate can wait: meanwhile the kernel may forget the inode, or the name may change.
+        attrs = mount.tree.answer(parent, name, node)
+        try:
+            return await self._start_in_place(handle, flags if found.size else flags & ~os.O_TRUNC), attrs
+        except BaseException:
+            mount.tree.forget(node.ino, 1)
+            raise
 
     def _create_draft(
         self, parent: DirectoryNode, name: str, place: Place, mode: int, flags: int, thread: int

@@ -36,11 +36,14 @@ for name in ("lookup", "open", "create"):
 
 PAUSE = """
 import os, time
+from storagev5.publish import publisher
 from storagev5.volumes.disk import files, volume
+from storagev5.volumes.waiting import about_to_wait
 
 def pausing(method):
     def call(*arguments):
         if os.path.exists({armed!r}):
+            about_to_wait()
             os.rename({armed!r}, {paused!r})
             while os.path.exists({paused!r}):
                 time.sleep(0.005)
@@ -91,8 +94,8 @@ def pausable(mounted, root, skills, tmp_path):
         for future in started:
             future.result()
 
-    def mount(method):
-        patch = PAUSE.format(armed=str(armed), paused=str(paused), method=method)
+    def mount(method, more=""):
+        patch = more + PAUSE.format(armed=str(armed), paused=str(paused), method=method)
         return *views(mounted(root, command=patched(patch))), during
 
     return mount
@@ -182,6 +185,21 @@ def test_a_writer_closes_while_its_file_is_renamed(pausable, skills):
         with during(lambda: (here / "a.md").rename(here / "b.md")) as start:
             start(writer.close)
     assert {path.name: path.read_text() for path in skills.iterdir()} == {"b.md": "new"}
+
+
+def test_a_name_goes_while_a_create_truncates_its_file(pausable, skills):
+    here, there, during = pausable("publisher.Publisher.keep_copy", BEHIND_WITH_EVENTS)
+    assert not (here / "data.bin").exists()
+    (skills / "data.bin").write_text("came unseen")
+
+    def rewrite():
+        with open(here / "data.bin", "wb", buffering=0) as file:
+            os.fchmod(file.fileno(), 0o640)
+            assert os.fstat(file.fileno()).st_mode == 0o100640
+
+    with during(rewrite) as start:
+        start((there / "data.bin").unlink)
+        time.sleep(0.1)  # For the kernel's `forget`.
 
 
 def test_an_unlinked_document_can_be_written_after_its_directory_has_gone(mount, skills):
