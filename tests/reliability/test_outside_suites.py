@@ -12,7 +12,7 @@ from tests.support.soak import SOAKING, report, sized
 # Only those that keep to their directory. Each has the options that keep its files small.
 STRESSORS = {
     **dict.fromkeys(
-        """access aio aiol chmod chown dirdeep dirmany dnotify fcntl file-ioctl filename flock fpunch fsize
+        """access aio aiol chmod chown dirdeep dirmany dnotify fcntl filename flock fpunch
         inotify lease locka lockf lockofd msync rename touch utime""".split(),  # noqa: SIM905
         "",
     ),
@@ -24,8 +24,9 @@ STRESSORS = {
     "mmap": "--mmap-file --mmap-bytes 1m",
     "seek": "--seek-size 2m",
 }
-if not SOAKING:
-    del STRESSORS["file-ioctl"]  # It reports a failure if time is up before it has filled its file.
+if SOAKING:
+    # Their stand-in for fallocate writes nothing once time is up, and they then fail. So they must end first.
+    STRESSORS |= {"fsize": "--fsize-ops 20", "file-ioctl": "--file-ioctl-ops 200"}
 if os.geteuid():
     del STRESSORS["chown"]  # In an ordinary user's jail, no other id exists.
 
