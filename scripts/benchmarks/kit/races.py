@@ -14,7 +14,7 @@ from scripts.benchmarks.kit.workloads import measure, populated_root
 # Real use comes back to a file after more than the second for which libfuse caches by default.
 _REST_SECONDS = 1.1
 # A contender that has spent this long on a load gets no more turns at it.
-_ENOUGH_MS = 800
+_ENOUGH_MS = 2000
 
 
 class Times(dict):
@@ -66,8 +66,11 @@ def race(bench, loads, sites, crew=None, warm=()):
         finished[name, site] = time.monotonic()
         return figure
 
-    measures = {(name, site.name): partial(rested, name, site) for name in loads for site in sites}
-    for (name, _), run_once in measures.items():
-        if name not in warm:
+    times = Times()
+    # One load at a time: a virtual machine's host may take back caches that lie unused for long.
+    for name in loads:
+        measures = {(name, site.name): partial(rested, name, site) for site in sites}
+        for run_once in () if name in warm else measures.values():
             run_once()
-    return Times(alternate(measures, bench.rounds, _ENOUGH_MS))
+        times.update(alternate(measures, bench.rounds, _ENOUGH_MS))
+    return times
