@@ -51,7 +51,8 @@ need_packages() {
 need_python() {
     local version='import sys; assert sys.version_info >= (3, 11); print(*sys.version_info[:2], sep=".")'
     need_packages python3
-    for python in python3 python3.{14,13,12,11}; do
+    # The system's comes first: it is built with optimisations that a self-compiled one lacks.
+    for python in /usr/bin/python3 python3 python3.{14,13,12,11}; do
         python_version=$("$python" -c "$version" 2>/dev/null) && return
     done
     fail "Python 3.11 or later is needed, and python3 is $(python3 -V); install a newer one beside it"

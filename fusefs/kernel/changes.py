@@ -180,7 +180,9 @@ class Changes:
                 self._events.add_removal(parent, name, isinstance(known, DirectoryNode))
             elif kind is ChangeKind.REMOVED:
                 self._report_if_shown(parent, name, path)
-        elif own is not None or kind is ChangeKind.MODIFIED:
+        elif own is not None:
+            self._events.add_after_burst(parent, name)
+        elif kind is ChangeKind.MODIFIED:
             self._events.add(parent, name, Event.MODIFIED)
         else:
             self._events.add_arrival(parent, name, entry)

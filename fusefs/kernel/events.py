@@ -27,7 +27,8 @@ _HELPER = os.path.join(os.path.dirname(__file__), "event_helper.py")
 _BATCH = 64
 _BACKLOG = 256
 _MOST_QUEUED = 65_536
-_POSTPONED_SECONDS = 0.05
+_POSTPONED_SECONDS = 0.025
+_BURST_SECONDS = 0.25
 
 
 class Event(enum.StrEnum):
@@ -59,6 +60,7 @@ class Events:
         self._queued: dict[tuple[DirectoryNode, str], Event] = {}
         self._running: dict[tuple[DirectoryNode, str], Event] = {}
         self._postponed: set[tuple[DirectoryNode, str]] = set()
+        self._burst_began = self._resume_at = 0.0
         self._wanted = trio.Event()
         # A replaced version has no name left, so the helper finds it here by its number.
         self._attic_name = new_aside_name()
@@ -99,7 +101,17 @@ class Events:
         """No event can be raised on a name that a writer has, and the writer may never publish."""
         self._postponed.add((parent, name))
 
+    def add_after_burst(self, parent: DirectoryNode, name: str) -> None:
+        """Of this mount's own writes: the helper's requests would only slow the next ones."""
+        now = trio.current_time()
+        if not self._postponed:
+            self._burst_began = now
+        self._resume_at = min(now + _POSTPONED_SECONDS, self._burst_began + _BURST_SECONDS)
+        self.postpone(parent, name)
+
     def _resume(self) -> None:
+        if trio.current_time() < self._resume_at:
+            return
         for parent, name in self._postponed - self._tree.being_written.keys():
             self._postponed.remove((parent, name))
             self.add(parent, name, Event.MODIFIED)

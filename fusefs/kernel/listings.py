@@ -3,8 +3,8 @@
 import pyfuse3
 
 from fusefs.kernel.context import Mount
-from fusefs.kernel.names import encode
-from fusefs.kernel.nodes import DirectoryNode, GeneratedNode, Node
+from fusefs.kernel.names import ENCODING
+from fusefs.kernel.nodes import DirectoryNode, GeneratedNode, Node, Snapshot
 from fusefs.kernel.waiting import in_thread
 
 _DOTS = 2
@@ -16,10 +16,10 @@ class Listing:
     def __init__(self, mount: Mount, node: DirectoryNode, thread: int) -> None:
         self._mount = mount
         self._thread = thread
-        self._entries: list[tuple[bytes, str, Node]] | None = None
+        self._entries: Snapshot | None = None
         self.node = node
 
-    async def _snapshot(self) -> list[tuple[bytes, str, Node]]:
+    async def _snapshot(self) -> Snapshot:
         tree, parent = self._mount.tree, self.node
         entries = parent.listing
         if entries is None:
@@ -31,13 +31,15 @@ class Listing:
             if parent.watched and not parent.directory.slow:
                 parent.listing = entries
         if tree.being_written:
-            entries = entries + [
-                (encode(name), name, draft.node)
+            own = {
+                name: draft.node
                 for (directory, name), drafts in tree.being_written.items()
                 if directory is parent and name not in parent.children
                 for draft in drafts[:1]
                 if draft.is_new and draft.is_held_by(self._thread)
-            ]
+            }
+            if own:
+                return Snapshot([*entries.names, *own], [*entries.nodes, *own.values()])
         return entries
 
     async def read(self, start: int, token: pyfuse3.ReaddirToken) -> None:
@@ -46,15 +48,15 @@ class Listing:
             self._entries = await self._snapshot()
         if start < _DOTS:
             above = parent.names[0][0] if parent.names else parent
-            for position, name, attrs in [(1, b".", parent.attrs), (2, b"..", above.attrs)][start:]:
-                reply(token, name, attrs, position)
-        entries, position = self._entries, max(start, _DOTS)
-        unchanged = entries is parent.listing
-        for index in range(position - _DOTS, len(entries)):
-            encoded, name_now, node = entries[index]
+            for position, dots, attrs in [(1, b".", parent.attrs), (2, b"..", above.attrs)][start:]:
+                reply(token, dots, attrs, position)
+        (names, nodes), position = self._entries, max(start, _DOTS)
+        unchanged = self._entries is parent.listing
+        for index in range(position - _DOTS, len(names)):
+            name, node = names[index], nodes[index]
             position += 1
             if not unchanged:
-                current = self._current(name_now, node)
+                current = self._current(name, node)
                 if current is None:
                     continue
                 node = current
@@ -63,7 +65,7 @@ class Listing:
                     tree.activate(node)
                 if node.outdated:
                     tree.refresh_directory(node)
-            if not reply(token, encoded, node.attrs, position):
+            if not reply(token, name.encode(ENCODING, "surrogateescape"), node.attrs, position):
                 return
             node.lookups += 1
 

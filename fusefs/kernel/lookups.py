@@ -31,6 +31,9 @@ class Lookups:
                 mount.nodes.describe(draft.node, draft.file.stat())
                 draft.node.lookups += 1
                 return draft.node.attrs
+        if thread in self._retries.by_thread and (above := self._unchanged_directory(parent, name)):
+            # A retry looks up its whole path again, and its last step reads the volume anyway.
+            return tree.answer(parent, name, above)
         entry = await self._ask_slowly(parent, name) if parent.directory.slow else tree.ask(parent, name)
         if mount.late_publishes:
             paths = [entry.path] if isinstance(entry, File) else [draft.path for draft in drafts]
@@ -44,6 +47,10 @@ class Lookups:
         if entry is None:
             return tree.answer_missing(parent, name, cacheable=not drafts)
         return tree.answer(parent, name, tree.node_for(parent, name, entry))
+
+    def _unchanged_directory(self, parent: DirectoryNode, name: str) -> DirectoryNode | None:
+        known = parent.children.get(name)
+        return known if type(known) is DirectoryNode and known.watched and parent.watched else None
 
     async def _ask_slowly(self, parent: DirectoryNode, name: str) -> Entry | None:
         return await in_thread(parent.directory.lookup, name, self._tree.plain_reader)

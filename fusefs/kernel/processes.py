@@ -106,7 +106,8 @@ def is_writing(pid: int, inodes: Collection[int]) -> bool:
 
 def _writes_to(pid: int, directory: int, fd: str, inodes: Collection[int]) -> bool:
     try:
-        if not os.readlink(fd, dir_fd=directory).startswith("/"):
+        target = os.readlink(fd, dir_fd=directory)
+        if not target.startswith("/") or target == os.devnull:
             return False
         info = _read(f"/proc/{pid}/fdinfo/{fd}").split()
     except FileNotFoundError:

@@ -9,7 +9,6 @@ import pyfuse3
 
 from fusefs.kernel.folders import MIRROR, Folders, PlainReader, RecordingReader
 from fusefs.kernel.invalidations import Invalidations, invalidate_attributes
-from fusefs.kernel.names import ENCODING
 from fusefs.kernel.nodes import (
     LONG,
     SHORT,
@@ -19,6 +18,7 @@ from fusefs.kernel.nodes import (
     LeafNode,
     Node,
     Nodes,
+    Snapshot,
     missing,
     set_size,
     signature,
@@ -139,16 +139,16 @@ class Tree:
             self._with_lifetime(parent, node)
         return node
 
-    def correct_all(self, parent: DirectoryNode, entries: dict[str, Entry]) -> list[tuple[bytes, str, Node]]:
+    def correct_all(self, parent: DirectoryNode, entries: dict[str, Entry]) -> Snapshot:
         for name in parent.children.keys() - entries.keys():
             # A view may answer to a name that it does not list.
             self.correct(parent, name, None if parent.directory.slow else self.ask(parent, name))
-        listing = []
+        nodes = []
         for name, entry in entries.items():
             node = self.correct(parent, name, entry)
             assert node is not None
-            listing.append((name.encode(ENCODING, "surrogateescape"), name, node))
-        return listing
+            nodes.append(node)
+        return Snapshot(list(entries), nodes)
 
     def node_for(self, parent: DirectoryNode, name: str, entry: Entry) -> Node:
         known = parent.children.get(name)
