@@ -33,11 +33,11 @@ def in_turns(names, rounds):
 def alternate(measures, rounds, enough=math.inf):
     """The median of each named measure, a function that returns a figure.
 
-    One whose figures add up to `enough` takes no more turns.
+    One whose figures add up to `enough` takes no more turns, once it has the three that outvote an outlier.
     """
     figures = {name: [] for name in measures}
     for name in in_turns(measures, rounds):
-        if sum(figures[name]) < enough:
+        if sum(figures[name]) < (enough if len(figures[name]) > 2 else 5 * enough):
             figures[name].append(measures[name]())
     return {name: statistics.median(values) for name, values in figures.items()}
 
