@@ -1,4 +1,4 @@
-"""A store as the Claude Agent SDK's `SessionStore`. It needs the extra: `pip install statefs[sdk]`."""
+"""A store as the Claude Agent SDK's `SessionStore`. It needs the `sdk` extra."""
 
 import contextlib
 import functools

@@ -11,7 +11,10 @@ def open_postgres(url: str) -> Volume:
     """Open the store at a `postgresql://` URL, and create it if this is its first use."""
     address = parse_address(url)
     if find_spec("psycopg") is None:
-        raise Unavailable(f"{address.shown}: PostgreSQL needs psycopg; install the extra statefs[postgres]")
+        raise Unavailable(
+            f"{address.shown}: PostgreSQL needs psycopg, from the extra statefs[postgres]; "
+            "in a clone, run pip install '.[postgres]'"
+        )
     from storagev5.volumes.postgres.volume import PostgresVolume
 
     return PostgresVolume(address)
