@@ -143,7 +143,8 @@ class AttributeSetter:
     async def _set_on_file(self, node: FileNode, attributes: Attributes) -> None:
         mount = self._mount
         if node.draft is not None:
-            return await node.draft.set_attributes(attributes)
+            with node.draft.kept_open():
+                return await node.draft.set_attributes(attributes)
         file = _open_file(node)
         if file is not None and file.stat().links < 2:
             await attempt(lambda: file.set_attributes(attributes))
@@ -154,7 +155,9 @@ class AttributeSetter:
             self._adopt(node, found)
         if attributes.mode is not None and not node.gone:
             for draft in list(mount.drafts.get(node.path, ())):
-                await draft.set_attributes(Attributes(attributes.mode))
+                if draft.users:
+                    with draft.kept_open():
+                        await draft.set_attributes(Attributes(attributes.mode))
 
     def _set_by_path(self, node: FileNode, attributes: Attributes) -> Stat | None:
         volume = self._mount.volume
@@ -178,7 +181,11 @@ class AttributeSetter:
         if handle is not None:
             return await handle.truncate(size)
         if node.draft is not None:
-            return await node.draft.truncate(size)
+            draft = node.draft
+            with draft.kept_open():
+                await draft.truncate(size)
+                # Its writer may have finished meanwhile, and then no close is left to publish this.
+                return None if draft.openers else await draft.finish()
         mount, path = self._mount, node.path
         retry = self._retries.take(thread)
         self._retries.finish(retry)

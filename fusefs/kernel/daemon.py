@@ -14,6 +14,7 @@ import trio
 
 from fusefs.kernel.checks import mount_failure
 from fusefs.kernel.context import Mount
+from fusefs.kernel.memory import keep_buffers_off_the_heap
 from fusefs.kernel.operations import Operations
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.polling import poll_before_sleep
@@ -31,6 +32,7 @@ _HOUSEKEEPING_SECONDS = 60
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # Requests that wait for a sync or a lock each take a task and a thread; the rest must still be served.
 _CONCURRENT_REQUESTS = 512
+_IDLE_TASKS = 8
 
 
 def run(options: MountOptions, ready: Callable[[], None]) -> None:
@@ -79,6 +81,7 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
     shared = options.allow_other and options.check_permissions and not options.confined and not options.owner
     operations = SharedOperations(mount) if shared else Operations(mount)
     poll_before_sleep()
+    keep_buffers_off_the_heap()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     forbid_waiting()
@@ -96,7 +99,7 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
                 ):
                     background.start_soon(_keep_running, work)
                 background.start_soon(_keep_house, mount, operations)
-                await pyfuse3.main(max_tasks=_CONCURRENT_REQUESTS)
+                await pyfuse3.main(min_tasks=_IDLE_TASKS, max_tasks=_CONCURRENT_REQUESTS)
                 background.cancel_scope.cancel()
             await operations.release_all()
     finally:

@@ -63,6 +63,4 @@ class DraftHandle(Handle):
             openers.pop(self, None)
 
     def close(self) -> None:
-        self.draft.users -= 1
-        if not self.draft.users:
-            self.draft.close()
+        self.draft.release()

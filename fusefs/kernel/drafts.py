@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
@@ -298,7 +298,19 @@ class Draft:
         with screened(self._mount.volume, self.node.access, self._staged, self.path) as admitted:
             return self._mount.publisher.keep_unfinished(self.path, admitted, self._program())
 
-    def close(self) -> None:
+    @contextlib.contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """For a caller that has no descriptor on it: the last one may be closed while that caller waits."""
+        self.users += 1
+        try:
+            yield
+        finally:
+            self.release()
+
+    def release(self) -> None:
+        self.users -= 1
+        if self.users:
+            return
         self._unregister()
         if self.node.draft is self:
             with contextlib.suppress(StoreError):

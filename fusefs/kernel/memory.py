@@ -1,4 +1,4 @@
-"""Gives memory back to the system once the kernel has forgotten most of its inodes."""
+"""Keeps the daemon's memory flat, and gives it back once the kernel has forgotten most of its inodes."""
 
 import ctypes
 import gc
@@ -10,6 +10,19 @@ from fusefs.kernel.nodes import Nodes
 
 _WORTH_IT = 2000
 _QUIET_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    """Only glibc has these, and only glibc needs them."""
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)
+
+
+def keep_buffers_off_the_heap() -> None:
+    """Each request task has a 1 MiB buffer. On the heap, their coming and going fragments it without end."""
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, 1 << 20)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 4 << 20)
 
 
 def _shrink(table: dict[Any, Any]) -> None:
@@ -40,6 +53,4 @@ class Memory:
                 _shrink(self._nodes.by_ino)
                 _shrink(self._nodes.by_path)
                 gc.collect()
-                # Only glibc has this, and only glibc needs it.
-                if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                    trim(0)
+                _call_glibc("malloc_trim", 0)

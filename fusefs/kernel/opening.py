@@ -122,9 +122,10 @@ class Opener:
         return None
 
     async def join(self, node: FileNode, draft: Draft, flags: int, thread: int) -> FileInfo:
-        if flags & os.O_TRUNC:
-            await draft.truncate(0)
-        return self._on_draft(node, draft, flags, thread)
+        with draft.kept_open():
+            if flags & os.O_TRUNC:
+                await draft.truncate(0)
+            return self._on_draft(node, draft, flags, thread)
 
     def _on_draft(self, node: FileNode, draft: Draft, flags: int, thread: int) -> FileInfo:
         # The page cache is only for those who may map the file, and only on the draft's own inode.
