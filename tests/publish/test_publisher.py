@@ -1,10 +1,12 @@
 import errno
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
 
-from storagev5 import errors
+from storagev5 import errors, open_store
 from storagev5.publish.preconditions import IfAbsent, IfMatch
 from storagev5.publish.versions import Reason
 from storagev5.volumes.disk import renames
@@ -190,3 +192,22 @@ def test_a_leftover_does_not_block_rmdir(publisher, root):
     plant(root, "plans/.0123456789abcdef.aside", b"half")
     publisher.rmdir(("plans",))
     assert kept(publisher) == [("plans/.0123456789abcdef.aside", "unfinished", b"half")]
+
+
+def test_an_append_beside_a_bypassing_writer_adds_no_blank_line(root):
+    script = """
+import os, sys
+fd = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND)
+for _ in range(60):
+    os.write(fd, b'{"fill": "%s"}\\n' % (b"x" * 500_000))
+"""
+    (root / "history.jsonl").touch()
+    with (
+        open_store(root) as store,
+        subprocess.Popen([sys.executable, "-c", script, root / "history.jsonl"]) as writer,
+    ):
+        appender = store.publisher.appender(("history.jsonl",))
+        while writer.poll() is None:
+            appender.append(b"{}\n")
+        appender.close()
+    assert b"\n\n" not in (root / "history.jsonl").read_bytes()

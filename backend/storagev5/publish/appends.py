@@ -7,6 +7,8 @@ from storagev5.limits import MAX_RECORD_BYTES
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
 
+_LOOKS = 16
+
 
 def check_record_size(path: Path, size: int) -> None:
     if size > MAX_RECORD_BYTES:
@@ -54,8 +56,19 @@ class Appender:
         self.file = replacement
         return replacement.opened
 
+    def _is_torn(self, size: int) -> bool:
+        """A bypassing writer's record shows page by page, and is no torn tail once that write has ended."""
+        for _ in range(_LOOKS):
+            if not size or self.file.read(size - 1, 1) == b"\n":
+                return False
+            self.file.wait_for_writes()
+            seen, size = size, self.file.stat().size
+            if size == seen:
+                break
+        return True
+
     def _add(self, data: bytes, current: Stat) -> Stat:
-        torn = self._json_lines and current.size and self.file.read(current.size - 1, 1) != b"\n"
+        torn = self._json_lines and self._is_torn(current.size)
         data = b"\n" + data if torn and is_json_object(data.partition(b"\n")[0]) else data
         self.file.append(data)
         try:

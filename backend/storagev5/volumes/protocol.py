@@ -208,6 +208,10 @@ class OpenFile(Protocol):
         """When it was made, on a volume that gives a removed file's `id` to a new one."""
         return None
 
+    def wait_for_writes(self) -> None:
+        """Return once no other process is in the middle of a write, where such a write can be seen."""
+        return
+
     def has_bypassing_writer(self) -> bool:
         """Whether a process may still write to this very file without taking the volume's lock."""
 

@@ -116,6 +116,13 @@ class DiskFile(OpenFile):
     def sync(self) -> None:
         os.fsync(self._fd)
 
+    @names_own_path
+    def wait_for_writes(self) -> None:
+        fd = self._to_write()
+        # An empty write changes nothing, but takes the inode's lock.
+        with Borrowed(fd, fd != self._fd):
+            os.write(fd, b"")
+
     def has_bypassing_writer(self) -> bool:
         if not take_lease(self._fd, fcntl.F_RDLCK):
             return True
