@@ -10,6 +10,7 @@ from fusefs.kernel.folders import Folders
 from fusefs.kernel.moves import Moves
 from fusefs.kernel.nodes import FileNode, Nodes
 from fusefs.kernel.options import MountOptions
+from fusefs.kernel.pruning import Pruner
 from fusefs.kernel.tree import Tree
 from fusefs.views.tree import Access
 from storagev5.errors import ReadOnly, StoreError
@@ -30,6 +31,7 @@ class Mount:
         self.volume = volume
         self.layout = Layout(volume)
         self.publisher = Publisher(volume, self.layout)
+        self._pruner = Pruner(options, volume, self.publisher.versions)
         self.watcher = volume.watch()
         self.nodes = Nodes(options.owner, options.mountpoint)
         self.tree = Tree(volume, Folders(self.watcher), self.nodes, options.view(self.publisher))
@@ -72,5 +74,6 @@ class Mount:
 
     def close(self) -> None:
         self.events.close()
+        self._pruner.close()
         self.watcher.close()
         self.tree.root.directory.unmounted()

@@ -13,6 +13,7 @@ from storagev5.publish import tally
 from storagev5.publish.files import make_directories, write_private
 from storagev5.publish.origins import ORIGINS, Origins, read_origins, write_origins
 from storagev5.publish.retention import RETENTION, Retention, charge, read_retention, survivors
+from storagev5.publish.tally import Need
 from storagev5.publish.version_names import (
     MARKER,
     VERSIONS,
@@ -56,6 +57,8 @@ class Versions:
     def __init__(self, volume: Volume, layout: Layout) -> None:
         self._volume = volume
         self._layout = layout
+        self.prune_elsewhere: Callable[[Need], None] | None = None
+        """Set by a process that must not list the versions itself. It is told when a prune is due."""
         self._state = _State()
         self._guard = threading.Lock()
         self._last_time_ns = 0
@@ -91,7 +94,9 @@ class Versions:
         return state.retention.enabled, state.origins
 
     def _lay_out(self) -> None:
-        make_directories(self._volume, VERSIONS)
+        if make_directories(self._volume, VERSIONS):
+            with contextlib.suppress(StoreError):
+                tally.begin(self._volume, time.time_ns() + self._current().retention.max_age_ns)
         with contextlib.suppress(AlreadyExists):
             self._volume.open_in_place(MARKER, create=0o600, exclusive=True).close()
         self._state = _State()
@@ -133,16 +138,25 @@ class Versions:
         if self._current().laid_out:
             self._prune_if_due(0)
 
-    def _prune_if_due(self, added: int) -> None:
+    def need(self, added: int = 0) -> Need:
         try:
-            due = tally.add(self._volume, added, self._current().retention.max_bytes, time.time_ns())
+            return tally.add(self._volume, added, self._current().retention.max_bytes, time.time_ns())
         except StoreError:
-            due = True
-        if due:
-            self.prune()
+            return Need.DUE
 
-    def prune(self) -> list[Version]:
-        """Remove what is past the bounds, and return it."""
+    def _prune_if_due(self, added: int) -> None:
+        need = self.need(added)
+        if need is Need.NONE:
+            return
+        if self.prune_elsewhere is None:
+            self.prune()
+            return
+        if need is Need.URGENT:
+            self._credit_until_ns = 0  # Or other writers would go on, on credit.
+        self.prune_elsewhere(need)
+
+    def prune(self, *, must_tally: bool = False) -> list[Version]:
+        """Remove what is past the bounds, and return it. `must_tally` raises if it would stay due."""
         about_to_wait()
         check_format(self._volume)
         if self._volume.stat(VERSIONS) is None:
@@ -161,8 +175,11 @@ class Versions:
         expiry = min((version.time_ns for version in kept), default=now) + retention.max_age_ns
         due = max(expiry, now + min(retention.max_age_ns // 100, 3600 * _SECOND_NS))
         used = sum(charge(version.size) for version in kept)
-        with contextlib.suppress(StoreError):
+        try:
             tally.reset(self._volume, used + max(self._credit, 0), due, since)
+        except StoreError:
+            if must_tally:
+                raise
         return gone
 
     def all(self) -> list[Version]:
