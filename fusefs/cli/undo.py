@@ -2,13 +2,13 @@
 
 import contextlib
 import datetime
-import sys
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 from fusefs.cli.completion import complete_kept_key
+from fusefs.cli.consent import confirm_removal
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
 from fusefs.cli.output import human_size, print_bytes, print_error, print_json, print_table
 from fusefs.cli.progress import progress_bar
@@ -144,8 +144,8 @@ def purge(
 ) -> None:
     """Remove earlier and deleted versions for good."""
     with _publisher(root, follow_links) as publisher:
-        if target is None and version is None and not (yes or dry_run) and sys.stdin.isatty():
-            typer.confirm("Remove every earlier version for good?", abort=True, err=True)
+        if target is None and version is None and not (yes or dry_run):
+            confirm_removal("every earlier version for good")
         purged = undo.purge(publisher, _named(target), version, dry_run=dry_run)
     size = sum(earlier.size for earlier in purged)
     if as_json:

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from fusefs.cli.completion import complete_key, name_of_child
+from fusefs.cli.consent import confirm_removal
 from fusefs.cli.options import DryRun, FollowLinks, Json, Root, Yes
 from fusefs.cli.output import print_bytes, print_json
 from storagev5.errors import InvalidArgument, InvalidKey, NotFound
@@ -146,13 +147,6 @@ def _existing(store: Store, target: str) -> Scope | str:
     return found
 
 
-def _confirm_removal(store: Store, scope: Scope) -> None:
-    keys = f"{sum(1 for _ in store.walk(scope))} key(s) in {printable(str(scope))}/"
-    if not sys.stdin.isatty():
-        raise InvalidArgument(f"this would remove {keys}; add --yes to do so")
-    typer.confirm(f"Remove {keys}?", abort=True, err=True)
-
-
 @app.command()
 def rm(
     target: Target,
@@ -180,7 +174,7 @@ def rm(
             removed = int(store.delete(found, precondition=condition))
         else:
             if not yes and found.mount_path:
-                _confirm_removal(store, found)
+                confirm_removal(f"{sum(1 for _ in store.walk(found))} key(s) in {printable(str(found))}/")
             removed = store.delete_scope(found)
     if as_json:
         print_json({"removed": removed} | ({"dryRun": True} if dry_run else {}))

@@ -173,7 +173,7 @@ def test_nothing_is_kept_of_a_deleted_session(disk, log, kept):
     assert listed(disk) == [] and b"private" not in kept()
 
 
-@pytest.mark.parametrize("target", [[], ["transcript/-work"]])
+@pytest.mark.parametrize("target", [["--yes"], ["transcript/-work"]])
 @pytest.mark.parametrize("deletion", ["rm", "rewrite", "the whole project, directly"])
 def test_a_purge_leaves_no_title_or_prompt(disk, root, log, kept, deletion, target):
     write_log(log, [prompt("private prompt"), custom_title("private title")])

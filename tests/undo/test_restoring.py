@@ -190,3 +190,13 @@ def test_the_commands(publisher, root):
     run_statefs(root, "retention", "--days", "nan", status=2)
     run_statefs(root, "retention", "--off", "--size", "2GiB")
     assert publisher.versions.summary() == (False, 30, 2 << 30, 1, 4096)
+
+
+def test_purging_everything_needs_a_yes_where_nobody_can_be_asked(publisher, root):
+    put(publisher, "plans/a.md", b"plan")
+    publisher.remove(at("plans/a.md"))
+    assert "add --yes" in run_statefs(root, "purge", status=2).stderr
+    run_statefs(root, "purge", "--dry-run")
+    assert kept(publisher) == [("plans/a.md", "deleted", b"plan")]
+    run_statefs(root, "purge", "--yes")
+    assert kept(publisher) == []
