@@ -13,9 +13,10 @@ from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import FileNode, GeneratedNode
 from fusefs.kernel.screening import read_through
 from fusefs.kernel.waiting import attempt, in_thread
-from storagev5.errors import NotFound, Refused
+from storagev5.errors import NotFound, Refused, unless_unusable
 from storagev5.keys.traits import Traits
 from storagev5.publish.config_rewrite import ConfigRewrite
+from storagev5.publish.detaching import detach_from_versions
 from storagev5.publish.publisher import check_value_size
 from storagev5.publish.versions import Reason
 from storagev5.volumes.protocol import OpenFile, show
@@ -86,7 +87,7 @@ def charge(node: FileNode, size: int) -> None:
 class InPlaceHandle(Handle):
     """All its writers share one inode, as SQLite, locks and shared mappings need."""
 
-    __slots__ = ("_changed", "_config", "_mount", "_opened_at", "_thread", "_traits")
+    __slots__ = ("_changed", "_config", "_detached", "_mount", "_opened_at", "_thread", "_traits")
     needs_flush = True
     node: FileNode
     file: OpenFile
@@ -97,7 +98,7 @@ class InPlaceHandle(Handle):
         self._traits = traits
         self._thread = thread
         self._opened_at = now_in_ticks() if traits.global_config else 0
-        self._changed = False
+        self._changed = self._detached = False
         self._config: ConfigRewrite | None = None
 
     async def _before_first_change(self) -> None:
@@ -120,18 +121,27 @@ class InPlaceHandle(Handle):
 
     async def _prepare(self, end: int) -> None:
         check_value_size(self.node.path, end, self._traits)
-        if self.node.gone and self._mount.options.confined and self._lives_elsewhere():
-            raise Refused(
-                f"{show(self.node.path)}: was removed or replaced, and is kept as it was; open it again"
-            )
+        if self.node.gone and not self._detached and self._lives_elsewhere():
+            await self._detach()
         charge(self.node, end - self.node.attrs.st_size)
         if not self._changed:
             await self._before_first_change()
 
     def _lives_elsewhere(self) -> bool:
-        """Such as among the earlier versions, which a confined caller must not be able to spoil."""
-        found, named = self.file.stat(), self._mount.volume.stat(self.node.path)
-        return found.links > 0 and (named is None or named.id != found.id)
+        """Among the earlier versions, or wherever a rename on the disk took it."""
+        found = self.file.stat()
+        with unless_unusable():
+            if found.links and (named := self._mount.volume.stat(self.node.path)) and named.id == found.id:
+                return False
+        return found.links > 0
+
+    async def _detach(self) -> None:
+        """An earlier version must stay as it was, whatever its old descriptors do."""
+        path = self.node.path
+        if self._mount.options.confined:
+            raise Refused(f"{show(path)}: was removed or replaced, and is kept as it was; open it again")
+        await in_thread(detach_from_versions, self._mount.volume, self.file, path)
+        self._detached = True
 
     async def _change(self, change: Callable[[], None]) -> None:
         await attempt(change)
