@@ -187,3 +187,13 @@ def test_a_directory_moved_aside_and_removed_comes_back(mount, root):
     )
     run_statefs(root, "restore", "userConfigDir/skills")
     assert (root / "skills/a/SKILL.md").read_text() == "text\n"
+
+
+def test_hook_scripts_and_what_lies_beside_the_settings_come_back(mount, root):
+    written = ["hooks/guard.sh", "statusline.py", "keybindings.json"]
+    for name in (*written, "stats-cache.json", "token.txt"):
+        plant(root, name, name.encode())
+    sh('rm -r "$1"/*', mount / ".claude")
+    run_statefs(root, "restore", ".claude")
+    assert [(root / name).read_text() for name in written] == written
+    assert len(versions(root)) == len(written)

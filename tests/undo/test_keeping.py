@@ -14,9 +14,10 @@ from tests.support.publishing import at, kept, plant, private_bytes, put
 
 KEPT = ["settings.json", "CLAUDE.md", "plans/a.md", "projects/p/s.jsonl", "projects/p/s/tool-results/t.txt"]
 KEPT += ["projects/p/memory/m.md", "skills/a/run", "commands/c.md", "agents/a.md", "rules/r.md"]
+KEPT += ["keybindings.json", "loop.md", "hooks/lib/guard", "statusline.sh", "STYLE.md", "settings.local.json"]
 SECRETS = [".credentials.json", ".credentials.json.tmp.1.abcdef012345", "ide/1.lock", "channels/c/.env"]
 SECRETS += ["daemon/control.key", "daemon/auth/t", "sessions/1.key", "hfi-auth.json", "antproto.json"]
-SECRETS += ["skills/backup/.credentials.json", "skills/a/.env"]
+SECRETS += ["skills/backup/.credentials.json", "skills/a/.env", "skills/a/.env.local", "hooks/.env"]
 
 
 @pytest.mark.parametrize("path", KEPT)

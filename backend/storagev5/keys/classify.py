@@ -21,7 +21,15 @@ ROOT_SECRETS = (
     ".device-keys.json",
 )
 """Those that are no keys."""
-_LOOSE_SECRETS = "|".join([*map(re.escape, ROOT_SECRETS), r"ide/[^/]+\.lock", r"channels/[^/]+/\.env"])
+ENV_STAGE = r"(?!example|sample|template|dist)[^/]+"
+"""What follows `.env.` in the name of a file that holds real values, such as `local`."""
+_LOOSE_SECRETS = "|".join(
+    [*map(re.escape, ROOT_SECRETS), r"ide/[^/]+\.lock", r"channels/[^/]+/\.env", rf"\.env\.{ENV_STAGE}"]
+)
+# What users write that has no namespace: hooks, a status line's script, the notes that CLAUDE.md imports.
+_LOOSE_KEPT = re.compile(
+    r"hooks/.+|settings\.local\.json|[^/]+\.(?:md|sh|bash|zsh|fish|py|rb|pl|[cm]?js|ts)", re.DOTALL
+)
 
 
 def is_document(name: str) -> bool:
@@ -53,14 +61,15 @@ def traits_of(segments: Segments) -> Traits:
     if parsed := from_disk(segments):
         return _traits_of_key(parsed, segments)
     name = segments[-1]
-    working = is_working_name(name)
+    working, secret = is_working_name(name), is_secret(segments)
     return Traits(
         namespace=None,
         discipline=Discipline.ATOMIC if is_document(name) and not working else Discipline.IN_PLACE,
         stream=name.endswith(".jsonl"),
         json_lines=name.endswith(".jsonl"),
         working=working,
-        secret=is_secret(segments),
+        secret=secret,
+        kept=not (secret or working) and _LOOSE_KEPT.fullmatch("/".join(segments)) is not None,
         checkpoint=segments[0] == "file-history" and not working,
     )
 

@@ -27,8 +27,8 @@ def _state(
 
 NAMED_STATE = (
     _state("user-memory", "CLAUDE.md", kept=True),
-    _state("keybindings", "keybindings.json"),
-    _state("loop-file", "loop.md"),
+    _state("keybindings", "keybindings.json", kept=True),
+    _state("loop-file", "loop.md", kept=True),
     _state("stats-cache", "stats-cache.json"),
     _state("remote-settings", "remote-settings.json"),
     _state("policy-limits", "policy-limits.json"),
