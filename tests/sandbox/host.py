@@ -16,6 +16,7 @@ SECRETS = [
     *["ide/4242.lock", "channels/chat/.env", "daemon/control.key", "daemon/auth/token", "sessions/7.ab.key"],
     *["hfi-auth.json", "antproto.json", "backups/.claude.json.backup.1", "plugins/data/tool/token.json"],
     *["plugins/marketplaces/market/.git/config", "skills/greet/.env", "skills/greet/.git/config"],
+    "skills/greet/.env.local",
 ]
 OF_OTHERS = [
     *[
@@ -162,7 +163,7 @@ class Host:
         if not path.is_relative_to(self.state):
             return path == self.state.parent
         first, second, *rest = (*path.relative_to(self.state).parts, "", "")
-        if {".git", ".env"} & set(rest):
+        if {".git", ".env", ".env.local"} & set(rest):
             return False
         if first == "memory" or second == "tool-results" or (not second and first.endswith(".jsonl")):
             return True

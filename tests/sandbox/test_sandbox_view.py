@@ -96,6 +96,23 @@ def test_settings_lose_their_secrets_and_follow_the_paths(view):
     assert sibling.endswith("/app2/**)")
 
 
+def test_a_key_inside_a_command_a_rule_or_a_url_is_withheld(host, sandboxed):
+    def settings(key):
+        hooks = [
+            {"command": f"SLACK_TOKEN={key} notify --api-key='{key}' --password {key}"},
+            {"url": f"https://example.com/hook?key={key}&room=engineering-announcements"},
+            {"command": "TOKEN=$TOKEN_FROM_THE_ENVIRONMENT SECRET=/run/secrets/of-the-hook MAX_TOKEN=9 run"},
+        ]
+        rule = f'Bash(curl -H "Authorization: Bearer {key}":*)'
+        return {"hooks": {"Stop": [{"hooks": hooks}]}, "permissions": {"allow": [rule]}}
+
+    key = "xoxb-0123456789.abcDEF_ghi"
+    put(host.fill().root / "settings.json", settings(key))
+    assert json.loads((sandboxed() / "settings.json").read_bytes()) == settings("withheld")
+    asked = json.loads((sandboxed("--share-setting", "hooks") / "settings.json").read_bytes())
+    assert asked == settings("withheld") | {"hooks": settings(key)["hooks"]}
+
+
 def test_a_secret_field_is_shared_when_asked_for(sandboxed):
     view = sandboxed("--share-setting", "env", "--share-setting", "mcpServers")
     settings = json.loads((view / "settings.json").read_bytes())

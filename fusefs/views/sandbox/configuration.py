@@ -25,6 +25,13 @@ SECRET_FIELDS = frozenset(
 )
 _SECRET_TEXT_FIELD = re.compile(r"token|secret|passw|api[-_]?key|credential|authorization", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?<!://git)@")
+# A long literal with a digit, after a name that announces a key. A path or a $VARIABLE is none.
+_INLINE_KEY = re.compile(
+    r"""((?:(?:token|secret|password|api[-_]?key|[?&]key)(?:=|["']?: ?)"""
+    r"""|(?:--[a-z-]{0,20}(?:token|secret|password|api-key)|bearer) )["']?)"""
+    r"(?=[\w+/=.%-]{0,64}[0-9])\w[\w+/=.%-]{15,}",
+    re.IGNORECASE,
+)
 _HARMLESS_FIELDS = """hasCompletedOnboarding lastOnboardingVersion lastReleaseNotesSeen theme editorMode
     verbose autoCompactEnabled preferredNotifChannel""".split()  # noqa: SIM905
 _HARMLESS_PROJECT_FIELDS = """allowedTools hasTrustDialogAccepted hasCompletedProjectOnboarding
@@ -159,7 +166,7 @@ class Configuration:
         if not isinstance(value, str):
             return value
         value = self._paths.translate(field, value)
-        return value if asked else _URL_LOGIN.sub("", value)
+        return value if asked else _INLINE_KEY.sub(r"\1withheld", _URL_LOGIN.sub("", value))
 
 
 def _is_secret(field: str, value: object) -> bool:

@@ -4,6 +4,8 @@ import enum
 import re
 from typing import NamedTuple
 
+from storagev5.keys.classify import ENV_STAGE
+
 
 class Treatment(enum.Enum):
     SHARED = "shared, writable"
@@ -34,7 +36,7 @@ _AUTHORED = "{skills,commands,agents,rules,output-styles,hooks}"
 
 POLICY = (
     # A remote's URL holds tokens, and git runs what a repository's config names.
-    Rule("*/**/{.git,.env}/**", Treatment.ABSENT, "repositories and secrets inside shared trees"),
+    Rule("*/**/{.git,.env,.env.<stage>}/**", Treatment.ABSENT, "repositories and secrets in shared trees"),
     Rule(f"{_P}/*.jsonl", Treatment.SCREENED, "transcripts"),
     Rule(f"{_P}/memory/**", Treatment.SHARED, "memory"),
     Rule(f"{_S}/tool-results/**", Treatment.SHARED, "tool results"),
@@ -67,6 +69,7 @@ _WILDCARDS = {
     ",": "|",
     "}": ")",
     "<session>": "[0-9A-Za-z_-]+",
+    "<stage>": ENV_STAGE,
     "<uuid>": "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
 }
 _TOKEN = re.compile(r"/\*\*|<\w+>|.")
