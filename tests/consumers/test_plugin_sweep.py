@@ -1,11 +1,15 @@
 import json
 import os
+import shutil
+import subprocess
+import sys
 import time
 
 import pytest
 
 from storagev5 import open_store
 from storagev5.consumers import plugins
+from storagev5.consumers.doctor import examine
 from storagev5.consumers.processes import start_time
 from storagev5.consumers.sweep import Action, sweep
 from storagev5.publish.retention import Retention
@@ -69,6 +73,24 @@ def test_a_lease_is_stale_by_pid_or_start_time(orphan, store, put):
     put(orphan / f".in_use/{os.getppid()}", b"")
     assert actions(store) == [Action.REMOVE_LEASE] * 2
     assert os.listdir(orphan / ".in_use") == [str(os.getppid())]
+
+
+def test_the_lease_and_the_lock_of_a_client_in_a_container_are_live(orphan, store, put):
+    script = "import os, sys; from storagev5.consumers.processes import start_time as s;"
+    script += "print(os.getpid(), s(os.getpid()), flush=True); sys.stdin.read()"
+    contained = ["bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", sys.executable]
+    if not shutil.which("bwrap"):
+        pytest.skip("needs bubblewrap")
+    with subprocess.Popen(
+        [*contained, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as client:
+        pid, started = client.stdout.readline().decode().split()
+        for marker in (orphan / f".in_use/{pid}", "daemon.lock"):
+            put(marker, {"pid": int(pid), "procStart": started})
+        assert actions(store) == []
+        assert not examine(store).findings
+    assert {finding.check for finding in examine(store).findings} == {"stale-lock", "stale-lease"}
+    assert actions(store) == [Action.REMOVE_LEASE, Action.REMOVE]
 
 
 @pytest.mark.parametrize("registry", [None, b"{", b"{}", b'{"plugins":{"p@m":[{}]}}'])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from storagev5.consumers.documents import as_object, now_ms, object_or_none
-from storagev5.consumers.processes import is_running, start_time
+from storagev5.consumers.processes import Processes, start_time
 from storagev5.errors import Malformed, NotFound, StoreError
 from storagev5.keys.scopes import Scope
 from storagev5.records import dump_json
@@ -89,13 +89,14 @@ def _installation(name: str, entry: Any) -> Installation:
 
 
 def leases(store: Store, cached: PluginVersion) -> list[Lease]:
-    found = []
+    found, processes = [], Processes(store.volume)
     for entry in store.walk(Scope(f"{cached.scope}/.in_use")):
         if re.fullmatch(r"[0-9]{1,10}", name := entry.path[-1]):
             marker = None
             with contextlib.suppress(StoreError):
                 marker = object_or_none(store.read(entry.key).data)
-            found.append(Lease(entry.key, int(name), is_running(int(name), (marker or {}).get("procStart"))))
+            live = processes.may_be_running(entry.stat, int(name), (marker or {}).get("procStart"))
+            found.append(Lease(entry.key, int(name), live))
     return found
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from storagev5.consumers.doctor.findings import BY_FIX, PROGRAM, Finding
-from storagev5.consumers.processes import is_running
+from storagev5.consumers.processes import Processes
 from storagev5.errors import LockTimeout, Malformed, Refused
 from storagev5.keys.rules import segment_fault
 from storagev5.keys.traits import Traits
@@ -106,7 +106,8 @@ def _check_pid_lock(publisher: Publisher, path: Path) -> Iterator[Finding]:
     pid, started = (
         (holder.get("pid"), holder.get("procStart")) if isinstance(holder, dict) else (holder, None)
     )
-    if type(pid) is int and 0 < pid < 1 << 31 and not is_running(pid, started):
+    processes = Processes(publisher.volume)
+    if type(pid) is int and 0 < pid < 1 << 31 and not processes.may_be_running(found, pid, started):
         mend = partial(publisher.remove, path, IfMatch(found.version), program=PROGRAM, keep=Keep.ALWAYS)
         yield Finding("stale-lock", path, f"a lock of process {pid}, which has ended", mend=mend)
 
