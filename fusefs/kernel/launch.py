@@ -1,5 +1,6 @@
 """Starts a mount's daemon, in this process or behind it."""
 
+import dataclasses
 import functools
 import io
 import logging
@@ -13,6 +14,7 @@ from fusefs.kernel.checks import prepare
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.reports import log_path
 from storagev5.errors import StoreError, Unavailable
+from storagev5.volumes.roots import lend_url
 
 _LOG_BYTES = 1 << 20
 _READY = b"\0"
@@ -30,6 +32,8 @@ def _run(options: MountOptions, ready: Callable[[], None]) -> None:
         raise Unavailable(f"{error}; install libfuse with `sudo apt-get install fuse3`") from error
     # A working directory would keep its filesystem busy, and may be the one about to be covered.
     os.chdir("/")
+    if not options.confined:
+        options = dataclasses.replace(options, root=lend_url(options.root))
     daemon.run(options, ready)
 
 

@@ -65,7 +65,7 @@ def _of_mount(mount: Mount, name: str, ctx: pyfuse3.RequestContext) -> str | Non
 def _root_for_others(mount: Mount) -> Root:
     root = mount.options.root
     if is_url(root.location):
-        return Root(mount.volume.name)
+        return Root(mount.volume.name, via=root.via)
     if mount.options.covers_root and isinstance(mount.volume, DiskVolume):
         return root._replace(via=f"/proc/{os.getpid()}/fd/{mount.volume.root_fd}")
     return root

@@ -1,6 +1,7 @@
 """Several mounts of one database, each a daemon of its own."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from storagev5.volumes.roots import ROOT_XATTR
 from tests.postgres.steps import eventually, get, put
 from tests.support.client import Client
 from tests.support.mounts import statefs
+from tests.support.postgres import PASSWORD_ROLE
 
 DOWNTIMES = (0, RECONNECT_SECONDS + 0.5)
 
@@ -84,6 +86,17 @@ def test_the_password_shows_nowhere(cluster, mounted, tmp_path):
         assert "store=shown" in status.stdout
         shown += [status.stdout, status.stderr]
     assert not [text for text in shown if "hunter2" in text]
+
+
+def test_commands_reach_the_store_behind_a_mount_that_has_a_password(mortal, mounted):
+    mortal.sql(f"CREATE ROLE {PASSWORD_ROLE} LOGIN SUPERUSER PASSWORD 'hunter2'")
+    mount = mounted(mortal.url("behind", f"{PASSWORD_ROLE}:hunter2"))
+    (mount / "plan/a.md").write_text("plan")
+    assert statefs("get", "plan/a.md", "--root", mount).stdout == "plan"
+    status = statefs("status", "--json").stdout
+    (described,) = [root for root in json.loads(status)["roots"] if "store=behind" in root["root"]]
+    assert described["namespaces"]["plan"] == {"files": 1, "bytes": 4}
+    assert "hunter2" not in status
 
 
 def test_a_mount_fails_with_eio_recovers_and_can_be_left_while_the_server_is_down(mortal, mounted, connect):

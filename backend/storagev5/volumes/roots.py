@@ -1,5 +1,6 @@
 """Which store a `--root`, or its absence, means."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from storagev5.volumes.protocol import Volume
 
 ROOT_XATTR = "user.statefs.root"
 """A mount's directories answer this with the `Root` behind them, as JSON."""
+_LENT_URL = "statefs-url"
 
 
 class Root(NamedTuple):
@@ -19,7 +21,7 @@ class Root(NamedTuple):
     config_home: str | None = None
     """Where `.claude.json` lies, if not in the root."""
     via: str | None = None
-    """How to reach a root that its own mount covers."""
+    """A descriptor of its mount's daemon: on the directory that the mount covers, or on the whole URL."""
     follow_links: tuple[str, ...] = ()
 
 
@@ -62,7 +64,32 @@ def _behind_mount(location: str) -> Root | None:
         answer = os.getxattr(location, ROOT_XATTR)
     except OSError:
         return None
-    return Root(*json.loads(answer)) if is_statefs(location) else None
+    if not is_statefs(location):
+        return None
+    root = Root(*json.loads(answer))
+    return Root(_borrow_url(root)) if is_url(root.location) else root
+
+
+def lend_url(root: Root) -> Root:
+    """For the rest of this process's life, and only to those who may read its memory anyway."""
+    if not is_url(root.location):
+        return root
+    fd = os.memfd_create(_LENT_URL)
+    os.write(fd, os.fsencode(root.location))
+    return root._replace(via=f"/proc/{os.getpid()}/fd/{fd}")
+
+
+def _borrow_url(root: Root) -> str:
+    """With its password, if the daemon can be reached. In another pid namespace `via` is a stranger's."""
+    from storagev5.volumes.postgres.address import parse_address
+
+    with contextlib.suppress(OSError, InvalidArgument):
+        if root.via and os.readlink(root.via).startswith(f"/memfd:{_LENT_URL}"):
+            with open(root.via, "rb") as lent:
+                url = os.fsdecode(lent.read())
+            if parse_address(url).shown == root.location:
+                return url
+    return root.location
 
 
 def open_volume(root: Root, *, fence: str | None = None) -> Volume:
