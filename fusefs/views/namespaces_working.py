@@ -7,7 +7,14 @@ from storagev5.keys.parsing import from_disk
 from storagev5.keys.rules import segment_fault
 from storagev5.keys.shapes import CONFIG_HOME, PROJECT, Part, Segments, path_fault
 from storagev5.keys.survey import Survey
-from storagev5.keys.working import LOCK, WORKING_HOME, decorations, is_anonymous, served_names
+from storagev5.keys.working import (
+    LOCK,
+    WORKING_HOME,
+    decorations,
+    has_only_a_random_suffix,
+    is_anonymous,
+    served_names,
+)
 
 
 def working_file(folder: Folder, name: str) -> Segments | None:
@@ -20,6 +27,8 @@ def working_file(folder: Folder, name: str) -> Segments | None:
             return None
         if folder.backing and folder.is_exclusive:
             beside = (*folder.backing, name)
+    elif beside[0] in (CONFIG_HOME, PROJECT) and has_only_a_random_suffix(name):
+        beside = None
     if beside is None or path_fault(beside) or from_disk(beside):
         return (*WORKING_HOME, *folder.segments, name)
     return beside

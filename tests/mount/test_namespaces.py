@@ -96,6 +96,7 @@ def test_a_project_comes_with_its_entry_in_the_config(mount, root, tmp_path):
         ("perl", 'perl -pi -e s/old/new/ "$1"'),
         ("patch", 'sed s/old/new/ "$1" | diff -u "$1" - | patch "$1"'),
         ("mv", 'sed s/old/new/ "$1" > "$1.vsctmp"; mv "$1.vsctmp" "$1"'),
+        ("mktemp", 'new=$(mktemp "$1.XXXXXX"); sed s/old/new/ "$1" > "$new"; mv "$new" "$1"'),
         ("rsync", 'sed s/old/new/ "$1" > edited; rsync -aI edited "$1"'),
         ("mv", 'mkdir "$1.lock"; sed s/old/new/ "$1" > "$1.tmp"; mv "$1.tmp" "$1"; rmdir "$1.lock"'),
     ],

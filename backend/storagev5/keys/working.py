@@ -15,11 +15,14 @@ _TRANSIENT_SUFFIX = r"\.tmp(?:\.[0-9A-Za-z]+){1,2}|~|-journal|-wal|-shm"
 _SWAP_SUFFIX = r"\.sw[a-px]|\.swpx"
 # GNU patch, VS Code and JetBrains editors.
 _TOOL_SUFFIX = r"\.o[0-9A-Za-z]{6}|\.orig|\.vsctmp|___jb_(?:tmp|old)___"
+# `mktemp X.XXXXXX` and Python's mkstemp. After any other name, so long a suffix is a file's own.
+_RANDOM_SUFFIXED = r"()([^.].*\.(?:jsonl?|md|txt))(\.[0-9A-Za-z_]{6,10})"
 _DECORATED = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
         rf"()(.+?)({_TRANSIENT_SUFFIX}|\.tmp|\.lock|\.bak|\.[0-9]+|{_TOOL_SUFFIX})",
         rf"(\.)(.+)({_SWAP_SUFFIX}|\.[0-9A-Za-z]{{6}}|\.[0-9]+\.tmp)",
+        _RANDOM_SUFFIXED,
         r"(#)(.+)(#)",
         r"(\.#)(.+)()",
     )
@@ -61,6 +64,11 @@ def served_names(name: str) -> Iterator[str]:
         yield base
         if prefix == ".":
             yield prefix + base
+
+
+def has_only_a_random_suffix(name: str) -> bool:
+    """It fits words too, so it may as well be a file of the user's, such as `settings.json.secret`."""
+    return [pattern.pattern for pattern in _DECORATED if pattern.fullmatch(name)] == [_RANDOM_SUFFIXED]
 
 
 def is_anonymous(name: str) -> bool:
