@@ -17,7 +17,7 @@ from fusefs.kernel.context import Mount
 from fusefs.kernel.memory import keep_buffers_off_the_heap
 from fusefs.kernel.operations import Operations
 from fusefs.kernel.options import MountOptions
-from fusefs.kernel.polling import poll_before_sleep
+from fusefs.kernel.serving import Loops, Pace
 from fusefs.kernel.strangers import SharedOperations
 from fusefs.kernel.waiting import in_thread
 from storagev5.errors import StoreError
@@ -30,9 +30,6 @@ log = logging.getLogger("statefs")
 _HOUSEKEEPING_SECONDS = 60
 # Inodes are many, long-lived and freed by count, so collections would only stall a scan.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-# Requests that wait for a sync or a lock each take a task and a thread; the rest must still be served.
-_CONCURRENT_REQUESTS = 512
-_IDLE_TASKS = 8
 
 
 def run(options: MountOptions, ready: Callable[[], None]) -> None:
@@ -43,7 +40,11 @@ def run(options: MountOptions, ready: Callable[[], None]) -> None:
         # The kernel has applied the caller's umask already.
         os.umask(0)
         with contextlib.closing(Mount(options, volume)) as mount:
-            trio.run(_serve, mount, ready, restrict_keyboard_interrupt_to_checkpoints=True)
+            loops = Loops()
+            clock = Pace(loops.wake_standby)
+            trio.run(
+                _serve, mount, loops, ready, clock=clock, restrict_keyboard_interrupt_to_checkpoints=True
+            )
 
 
 def _fuse_options(options: MountOptions) -> set[str]:
@@ -76,11 +77,10 @@ def _mounted(operations: Operations, options: MountOptions) -> Iterator[None]:
         pyfuse3.close(unmount=True)
 
 
-async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
+async def _serve(mount: Mount, loops: Loops, ready: Callable[[], None]) -> None:
     options = mount.options
     shared = options.allow_other and options.check_permissions and not options.confined and not options.owner
     operations = SharedOperations(mount) if shared else Operations(mount)
-    poll_before_sleep()
     keep_buffers_off_the_heap()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -99,7 +99,7 @@ async def _serve(mount: Mount, ready: Callable[[], None]) -> None:
                 ):
                     background.start_soon(_keep_running, work)
                 background.start_soon(_keep_house, mount, operations)
-                await pyfuse3.main(min_tasks=_IDLE_TASKS, max_tasks=_CONCURRENT_REQUESTS)
+                await loops.run()
                 background.cancel_scope.cancel()
             await operations.release_all()
     finally:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from pyfuse3 import FUSEError
 
+from fusefs.kernel.waiting import requests
 from storagev5 import errors
 from storagev5.text import printable
 
@@ -58,6 +59,7 @@ def handler(method: _Handler) -> _Handler:
 
     @functools.wraps(method)
     async def guarded(*args: Any) -> Any:
+        requests.begun += 1
         try:
             return await method(*args)
         except FUSEError:
@@ -70,5 +72,7 @@ def handler(method: _Handler) -> _Handler:
         except Exception:
             log.exception("%s failed", method.__name__)
             raise FUSEError(errno.EIO) from None
+        finally:
+            requests.ended += 1
 
     return cast(_Handler, guarded)

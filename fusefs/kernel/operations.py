@@ -64,6 +64,7 @@ class Operations(pyfuse3.Operations):
             raise FUSEError(errno.ENAMETOOLONG)
         return await self._lookups.lookup(self._directory(parent), decode(name), ctx.pid)
 
+    @handler
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         self.memory.forgetting()
         try:

@@ -192,9 +192,5 @@ def is_locked(inodes: Collection[int]) -> bool:
     return any(b":%d " % ino in locks for ino in inodes)
 
 
-def own_descriptor(target: str) -> int | None:
-    for fd in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/self/fd/{fd}") == target:
-                return int(fd)
-    return None
+def own_descriptors() -> list[int]:
+    return [int(fd) for fd in os.listdir("/proc/self/fd")]

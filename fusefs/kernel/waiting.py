@@ -15,6 +15,18 @@ working: set[object] = set()
 """The calls that are now on worker threads."""
 
 
+class _Requests:
+    """Between two steps of the scheduler, the difference is the number of handlers that wait."""
+
+    __slots__ = ("begun", "ended")
+
+    def __init__(self) -> None:
+        self.begun = self.ended = 0
+
+
+requests = _Requests()
+
+
 async def in_thread(
     call: Callable[..., _T], *args: object, give_up: Callable[[], bool] = lambda: False
 ) -> _T:

@@ -15,7 +15,7 @@ import sys
 from typing import NamedTuple
 from unittest import mock
 
-from storagev5.volumes.disk import handover, renames
+from storagev5.volumes.disk import directories, handover, renames
 
 _ALLOCATING = {"create", "mkdir", "rename", "renameat2", "write", "pwrite", "ftruncate", "fsync", "setxattr"}
 _CHANGING = _ALLOCATING | {"unlink", "rmdir", "chmod", "fchmod", "fchown", "utime"}
@@ -122,6 +122,8 @@ class Plan:
                     patches.enter_context(
                         mock.patch.object(module, name, self._wrap(name, getattr(module, name)))
                     )
+            # A failure of this call only leads to the walk by steps, so that is where faults belong.
+            patches.enter_context(mock.patch.object(directories, "open_beneath", lambda *_: -1))
             yield self
 
 

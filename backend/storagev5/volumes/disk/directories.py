@@ -9,7 +9,7 @@ import time
 
 from storagev5.errors import InvalidKey, LockTimeout
 from storagev5.volumes.disk.links import HostPaths
-from storagev5.volumes.disk.syscalls import release, store_error
+from storagev5.volumes.disk.syscalls import open_beneath, release, store_error
 from storagev5.volumes.protocol import Path, is_outside, show, symlink_refused
 from storagev5.volumes.waiting import about_to_wait
 
@@ -64,6 +64,11 @@ class Directories:
         return Borrowed(self.open(directory, flags), True)
 
     def open(self, directory: Path, flags: int = _STEP) -> int:
+        fd = open_beneath(self.root_fd, directory, flags) if len(directory) > 1 else -1
+        return fd if fd >= 0 else self._walk(directory, flags)
+
+    def _walk(self, directory: Path, flags: int) -> int:
+        """One step at a time, which also finds the step that fails."""
         fd, names = self.root_fd, directory
         if is_outside(directory):
             self._hosts.check_fence(self._hosts.host(directory))

@@ -4,6 +4,8 @@ import ctypes
 import errno
 import functools
 import os
+import struct
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,8 +14,12 @@ from storagev5.volumes.protocol import Path, Stat, not_regular, show, symlink_re
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
+_SYS_OPENAT2 = 437
+_RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 4, 8
+_ENCODING = sys.getfilesystemencoding()
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_syscall = ctypes.CDLL(None).syscall
 _new_stat = functools.partial(tuple.__new__, Stat)
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -22,6 +28,22 @@ def renameat2(source_fd: int, source: str, target_fd: int, target: str, flags: i
     if _libc.renameat2(source_fd, os.fsencode(source), target_fd, os.fsencode(target), flags):
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
+
+
+@functools.cache
+def _open_how(flags: int) -> bytes:
+    return struct.pack("QQQ", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH)
+
+
+def open_beneath(directory_fd: int, names: Path, flags: int) -> int:
+    """Several steps down in one call, none through a link. Negative on any failure, as before Linux 5.6."""
+    route = "/".join(names)
+    if route.count("/") >= len(names) or "\0" in route or ".." in names or "" in names:
+        return -1
+    fd: int = _syscall(
+        _SYS_OPENAT2, directory_fd, route.encode(_ENCODING, "surrogateescape"), _open_how(flags), 24
+    )
+    return fd
 
 
 def filesystem_type(fd: int) -> int:

@@ -1,0 +1,93 @@
+"""Runs pyfuse3's request loop, with as little of trio's scheduler between two requests as it allows."""
+
+import os
+import time
+from collections.abc import Callable
+
+import pyfuse3
+import trio
+
+from fusefs.kernel.processes import own_descriptors
+from fusefs.kernel.waiting import requests, working
+
+_SPIN_SECONDS = 150e-6
+# Requests that wait for a sync or a lock each take a loop and a thread; the rest must still be served.
+_MOST_LOOPS = 512
+_FUSE_DEVICE = os.makedev(10, 229)
+
+
+def _is_fuse_device(fd: int) -> bool:
+    try:
+        return os.fstat(fd).st_rdev == _FUSE_DEVICE
+    except OSError:
+        return False
+
+
+class Loops:
+    """Left to itself pyfuse3 keeps two tasks or more, and handing its lock round costs a fifth of a request.
+
+    So one loop serves alone, and another starts only when a request arrives while all are waiting in
+    handlers. A loop ends when it finds another one idle.
+    """
+
+    def __init__(self) -> None:
+        self._running = 0
+        self._standby = trio.lowlevel.ParkingLot()
+
+    def _are_all_waiting(self) -> bool:
+        return requests.begun - requests.ended >= self._running and self._running < _MOST_LOOPS
+
+    def wake_standby(self) -> bool:
+        return self._are_all_waiting() and bool(self._standby.unpark())
+
+    async def run(self) -> None:
+        """Until the mount ends."""
+        # trio lets only one task wait on a descriptor.
+        arrivals = os.dup(max(filter(_is_fuse_device, own_descriptors())))
+
+        async def serve() -> None:
+            # With no positive bound, pyfuse3 starts no task of its own however its count drifts.
+            await pyfuse3.main(min_tasks=0, max_tasks=-_MOST_LOOPS)
+            self._running -= 1
+            if not self._running:
+                loops.cancel_scope.cancel()
+
+        try:
+            async with trio.open_nursery() as loops:
+                while True:
+                    if self._are_all_waiting():
+                        self._running += 1
+                        loops.start_soon(serve)
+                    await self._standby.park()
+                    await trio.lowlevel.wait_readable(arrivals)
+        finally:
+            os.close(arrivals)
+
+
+class Pace(trio.abc.Clock):
+    """Trio asks its clock how long to sleep whenever it has nothing to run.
+
+    Requests come in bursts, and waking a sleeping process costs more than answering one. So for a moment
+    after each, the answer is not to sleep.
+    """
+
+    def __init__(self, wake_standby: Callable[[], bool]) -> None:
+        self._wake_standby = wake_standby
+        # With one processor, spinning would only keep the caller from running.
+        self._spin = _SPIN_SECONDS if len(os.sched_getaffinity(0)) > 1 else 0
+        self._seen = 0
+        self._spin_until = 0.0
+
+    current_time = staticmethod(time.monotonic)
+
+    def start_clock(self) -> None:
+        pass
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        ended, now = requests.ended, time.monotonic()
+        if ended != requests.begun and self._wake_standby():
+            return 0
+        if ended != self._seen:
+            self._seen, self._spin_until = ended, now + self._spin
+        # A worker thread needs the interpreter, and what it waits for takes longer than this.
+        return 0 if now < self._spin_until and not working else deadline - now
