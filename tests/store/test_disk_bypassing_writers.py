@@ -102,6 +102,22 @@ def test_a_writer_that_opens_at_the_last_moment_keeps_its_records_in_order(
     assert words(file) == ["keep", "to the old file", "to the new file"]
 
 
+def test_a_writer_that_is_slow_to_open_an_idle_stream_keeps_its_record(
+    disk_store, key, file, at_the_last_moment, monkeypatch
+):
+    # Like a process inside `open`, this descriptor has found the file, and no lease shows it.
+    found = os.open(file, os.O_PATH)
+    slow = threading.Timer(0.05, append, (f"/proc/self/fd/{found}", "slow"))
+    at_the_last_moment(slow.start)
+    an_hour_on = time.time_ns() + 3600 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: an_hour_on)
+    monkeypatch.setattr(handover, "_STRAGGLER_SECONDS", 0.5)
+    disk_store.replace_records(key, ['"keep"'])
+    slow.join()
+    os.close(found)
+    assert words(file) == ["keep", "slow"]
+
+
 def test_a_writer_that_opens_at_the_last_moment_and_stays_gets_its_file_back(
     disk_store, key, file, at_the_last_moment
 ):

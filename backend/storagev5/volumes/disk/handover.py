@@ -19,7 +19,6 @@ from storagev5.volumes.disk.syscalls import RENAME_EXCHANGE, renameat2, store_er
 from storagev5.volumes.protocol import NotAtomic, OpenFile, Path, Rename, StreamBusy, not_durable, show
 from storagev5.volumes.waiting import await_writers
 
-_ACTIVE_NS = 2_000_000_000
 # No lease shows a process that has looked the old file up, and lost the CPU before it could open it.
 _STRAGGLER_SECONDS = 0.05
 
@@ -61,14 +60,13 @@ class Handover:
             raise
 
     def _swap(self, parked: Name, target: Name) -> None:
-        active = time.time_ns() - self._old.stat().ctime_ns < _ACTIVE_NS
         with self._pausing_openers():
             await_writers(self._old, self._path)
             self._exchange(target, parked)
             try:
                 if to_stat(os.lstat(parked[1], dir_fd=parked[0])).id != self._old.opened.id:
                     raise self._rewritten()
-                time.sleep(_STRAGGLER_SECONDS if active else 0)
+                time.sleep(_STRAGGLER_SECONDS)
                 await_writers(self._old, self._path)
                 self._carry_over()
             except BaseException:
