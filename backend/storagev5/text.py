@@ -1,6 +1,7 @@
 """Small judgements on users' text."""
 
 import json
+import unicodedata
 
 
 def printable(text: str) -> str:
@@ -8,6 +9,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def composed(text: str) -> str:
+    """For searches: macOS spells the accents in file names as characters of their own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def is_json_object(text: bytes) -> bool:

@@ -75,3 +75,9 @@ def test_the_command(command, put):
     put("history.jsonl", lines([entry("deploy", 1), odd, entry("deploy", 3, project="/q"), entry("z", 4)]))
     assert command("history", "--project", "/p/", "--search", "DEPLOY", "--limit", "1", "--json") == [odd]
     assert r"Deploy \x1b[2J\ud83d" in command("history").stdout
+
+
+@pytest.mark.parametrize("text", ["CAF\u00c9", "cafe\u0301"])
+def test_search_finds_an_accent_however_it_is_encoded(store, put, text):
+    put("history.jsonl", lines([entry("caf\u00e9", 1), entry("cafe\u0301", 2), entry("cafe", 3)]))
+    assert shown(History(store), search=text) == ["cafe\u0301", "caf\u00e9"]

@@ -152,6 +152,13 @@ def test_search_covers_titles_and_what_was_said(disk, log, text, found):
     assert [text.lower() in session.match.lower() for session in listed(disk, search=text)] == [True] * found
 
 
+@pytest.mark.parametrize("text", ["CAF\u00c9 au", "cafe\u0301 au"])
+def test_search_finds_an_accent_however_it_is_encoded(disk, log, text):
+    write_log(log, [prompt("hello"), reply("caf\u00e9 au lait")])
+    write_log(log.with_name(f"{OTHER}.jsonl"), [prompt("hello"), reply("cafe\u0301 au lait")])
+    assert [session.match for session in listed(disk, search=text)] == ["caf\u00e9 au lait"] * 2
+
+
 def test_search_finds_a_prompt_that_was_typed_while_the_model_worked(disk, log):
     queued = {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "also the docs"}}
     write_log(log, [prompt("hello"), queued])

@@ -11,6 +11,7 @@ from storagev5.consumers.documents import Document, now_ms, read_objects
 from storagev5.errors import InvalidKey, IoFailure, LockTimeout, NotFound, Unavailable
 from storagev5.records import dump_json
 from storagev5.store import Store
+from storagev5.text import composed
 
 HISTORY = "history/history.jsonl"
 LOCK_RETRIES = 3
@@ -69,7 +70,7 @@ class History:
     ) -> Iterator[Document]:
         """Newest first, reading the file page by page from its end."""
         seen = set()
-        wanted = search and search.casefold()
+        wanted = search and composed(search).casefold()
         for entry in chain(self._pending[::-1], read_objects(self._store, HISTORY, backward=True)):
             if project is not None and entry.get("project") != project:
                 continue
@@ -77,7 +78,7 @@ class History:
                 if (identity := (timestamp, hash(str(entry.get("sessionId"))))) in seen:
                     continue
                 seen.add(identity)
-            if not wanted or wanted in str(entry.get("display", "")).casefold():
+            if not wanted or wanted in composed(str(entry.get("display", ""))).casefold():
                 yield _with_pastes(entry, self._filled) if pastes else entry
 
     def _filled(self, paste: Document) -> Document:
