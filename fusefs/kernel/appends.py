@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from fusefs.kernel.closing import classify_close, now_in_ticks
+from fusefs.kernel.closing import classify_close
 from fusefs.kernel.handles import Handle, InPlaceHandle, charge
 from fusefs.kernel.nodes import FileNode, GeneratedNode
-from fusefs.kernel.processes import Close
+from fusefs.kernel.processes import Close, now
 from fusefs.kernel.waiting import Turns, in_thread
 from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.appends import Appender, check_record_size
@@ -30,7 +30,7 @@ class LineHolder(Handle, abc.ABC):
     def __init__(self, node: FileNode | GeneratedNode, file: OpenFile | None, thread: int) -> None:
         super().__init__(node, file)
         self._thread = thread
-        self._held_since = now_in_ticks()
+        self._held_since = now()
         self._held: bytearray | None = None
 
     @abc.abstractmethod

@@ -171,10 +171,9 @@ class AttributeSetter:
         return volume.stat(node.path)
 
     def _adopt(self, node: FileNode, found: Stat) -> None:
-        """While nobody has it open, an inode can stand for the version that its caller has just made."""
+        """The inode follows the version that its caller has just made."""
         if found.id != node.file_id and not node.handles:
-            node.file_id, node.shared, node.cached = found.id, False, 0
-            node.first_seen = found.ctime_ns
+            node.stand_for(found)
         self._mount.wrote_in_place(node, found)
 
     async def _truncate(self, node: FileNode, size: int, handle: Handle | None, thread: int) -> None:

@@ -52,6 +52,8 @@ class Changes:
         self._in_progress: list[Path] = []
         self._deferred: list[Change] = []
         self._waiting = trio.CancelScope()
+        self.lock_makers: dict[Path, int] = {}
+        """The thread that made each lock directory."""
 
     @contextlib.contextmanager
     def making(self, *paths: Path) -> Iterator[None]:
@@ -73,13 +75,17 @@ class Changes:
 
     def named(self, parent: DirectoryNode, path: Path, result: Stat | None) -> None:
         """A name was made or removed through `parent`."""
-        self._outdate_listings(path)
-        self._tree.outdate(parent)
+        for node in (parent, *self._showing(path)):
+            self._tree.outdate(node)
         self._remember(path, OwnChange(result and signature(result), parent))
 
-    def published(self, path: Path) -> None:
+    def published(self, path: Path, *, is_new: bool = False) -> None:
         self._tree.retire(path)
-        self._outdate_listings(path)
+        for node in self._showing(path):
+            # On a disk, an overwrite leaves its directory's times alone, so nobody expects them at once.
+            node.listing = None
+            if is_new:
+                self._tree.outdate(node)
         self._remember(path, _PUBLISHED)
 
     def _remember(self, path: Path, change: OwnChange) -> None:
@@ -87,10 +93,9 @@ class Changes:
         if folder is not None and folder.watched:
             self._own[path] = change
 
-    def _outdate_listings(self, path: Path) -> None:
-        if folder := self._tree.folders.by_path.get(path[:-1]):
-            for node in folder.mirrors() + folder.readers_of(path[-1]):
-                self._tree.outdate(node)
+    def _showing(self, path: Path) -> list[DirectoryNode]:
+        folder = self._tree.folders.by_path.get(path[:-1])
+        return folder.mirrors() + folder.readers_of(path[-1]) if folder else []
 
     async def run(self) -> None:
         while True:
@@ -138,6 +143,8 @@ class Changes:
 
     def _apply(self, path: Path, kind: ChangeKind, own: OwnChange | None) -> None:
         tree = self._tree
+        if kind is ChangeKind.REMOVED:
+            self.lock_makers.pop(path, None)
         itself = tree.folders.by_path.get(path)
         if itself is not None and kind is not ChangeKind.MODIFIED:
             self._watch_again(itself)

@@ -1,18 +1,15 @@
 """Tells a writer's last `close` from the others: the kernel sends `flush` for every duplicate."""
 
-import os
 import threading
-import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 import trio
 
 from fusefs.kernel import processes
-from fusefs.kernel.processes import Close, Process
+from fusefs.kernel.processes import Close, Moment, Process
 from fusefs.kernel.waiting import in_thread
 
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PATIENCE_SECONDS = 2
 _T = TypeVar("_T")
 
@@ -20,18 +17,13 @@ Opener = Process | int | None
 """An int is a thread that was not identified when it opened the file."""
 
 
-def now_in_ticks() -> int:
-    """On the clock of process start times."""
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND) - 1
-
-
-def _classify(opener: Opener, inodes: Collection[int], opened_at: int) -> Close:
+def _classify(opener: Opener, inodes: Collection[int], opened_at: Moment) -> Close:
     process = processes.identify(opener) if isinstance(opener, int) else opener
     return Close.UNKNOWN if process is None else processes.classify_close(process, inodes, opened_at)
 
 
 async def act_on_close(
-    openers: Sequence[Opener], inodes: Collection[int], opened_at: int, act: Callable[[list[Close]], _T]
+    openers: Sequence[Opener], inodes: Collection[int], opened_at: Moment, act: Callable[[list[Close]], _T]
 ) -> _T:
     """`act` gets a verdict for each opener, on the worker thread that found them."""
     first = threading.Lock()
@@ -47,5 +39,5 @@ async def act_on_close(
     return await in_thread(act, [Close.UNKNOWN] * len(openers))
 
 
-async def classify_close(opener: Opener, inodes: Collection[int], opened_at: int) -> Close:
+async def classify_close(opener: Opener, inodes: Collection[int], opened_at: Moment) -> Close:
     return await act_on_close([opener], inodes, opened_at, lambda verdicts: verdicts[0])

@@ -11,6 +11,7 @@ from fusefs.kernel.moves import Moves
 from fusefs.kernel.nodes import FileNode, Nodes
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.pruning import Pruner
+from fusefs.kernel.spares import Spares
 from fusefs.kernel.tree import Tree
 from fusefs.views.tree import Access
 from storagev5.errors import ReadOnly, StoreError
@@ -37,6 +38,7 @@ class Mount:
         self.tree = Tree(volume, Folders(self.watcher), self.nodes, options.view(self.publisher))
         self.events = Events(self.tree, options.mountpoint, unmount_on_death=options.covers_root)
         self.changes = Changes(volume, self.watcher, self.tree, self.events)
+        self.spares = Spares(self.tree)
         self.handles: dict[int, Handle] = {}
         self.handle_numbers = itertools.count(1)
         self.drafts: dict[Path, list[Draft]] = {}
@@ -44,8 +46,6 @@ class Mount:
         self.late_publishes: dict[Path, trio.Event] = {}
         """Publishes whose `close` has already returned. Whoever comes for the path waits."""
         self.is_stopping = False
-        self.lock_makers: dict[Path, int] = {}
-        """The thread that made each lock directory."""
         self.tree.root.directory.mounted(self._unlisted_bytes)
 
     def _unlisted_bytes(self) -> int:

@@ -14,7 +14,7 @@ import trio
 
 from fusefs.kernel.checks import mount_failure
 from fusefs.kernel.context import Mount
-from fusefs.kernel.memory import keep_buffers_off_the_heap
+from fusefs.kernel.memory import keep_the_heap_flat
 from fusefs.kernel.operations import Operations
 from fusefs.kernel.options import MountOptions
 from fusefs.kernel.serving import Loops, Pace
@@ -81,7 +81,7 @@ async def _serve(mount: Mount, loops: Loops, ready: Callable[[], None]) -> None:
     options = mount.options
     shared = options.allow_other and options.check_permissions and not options.confined and not options.owner
     operations = SharedOperations(mount) if shared else Operations(mount)
-    keep_buffers_off_the_heap()
+    keep_the_heap_flat()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     forbid_waiting()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import trio
 
 from fusefs.kernel import processes
-from fusefs.kernel.closing import act_on_close, now_in_ticks
+from fusefs.kernel.closing import act_on_close
 from fusefs.kernel.handles import Handle, charge
 from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.processes import Close, Process
@@ -45,7 +45,7 @@ class Draft:
         self._traits = mount.layout.traits(self.path)
         self._failure: StoreError | None = None
         self._times_are_set = False
-        self._opened_at = now_in_ticks()
+        self._opened_at = processes.now(count_forks=True)
         self.turns = Turns()
         self.openers: dict[Handle, Process | None] = {}
         self.users = 0
@@ -59,7 +59,7 @@ class Draft:
         self.is_closed = False
         self.is_unlinked = False
         self.is_killed = False
-        self._is_registered = False
+        self._is_registered = self._has_published = False
         self.if_match: IfMatch | None = None
         self._register()
 
@@ -90,6 +90,14 @@ class Draft:
         self._traits = self._mount.layout.traits(path)
         self._register()
         self.set_name(name)
+
+    async def restage(self) -> None:
+        """Once moved to another directory, so that the old one can be removed. Hold `turns`."""
+        if self._staged is not None and self._is_registered:
+            old = self._staged
+            with contextlib.suppress(StoreError), self.kept_open():
+                self.file = self._staged = await in_thread(stage_copy, self._mount.volume, old, self.path)
+                old.close()
 
     def unlink(self) -> None:
         self._unregister()
@@ -191,7 +199,7 @@ class Draft:
                 if isinstance(stored, Close):
                     self.is_killed = stored is Close.KILLED
                     return
-                self._mount.changes.published(self.path)
+                self._mount.changes.published(self.path, is_new=self.is_new)
             self.is_closed |= closed is not None
             self._continue_from(staged, stored)
 
@@ -212,6 +220,7 @@ class Draft:
 
     def _continue_from(self, staged: StagedFile, stored: Stat | None) -> None:
         self._staged, self.only_touched = None, False
+        self._has_published |= stored is not None
         if self.if_match is not None and stored is not None:
             self.if_match = IfMatch(stored.version)
         if stored is not None and stored.id == staged.opened.id:
@@ -224,7 +233,9 @@ class Draft:
                 staged.close()
 
     def _holds_client_lock(self) -> bool:
-        maker = self.if_match and self._mount.lock_makers.get((*self.path[:-1], self.path[-1] + ".lock"))
+        maker = self.if_match and self._mount.changes.lock_makers.get(
+            (*self.path[:-1], self.path[-1] + ".lock")
+        )
         return bool(maker and self.is_held_by(maker))
 
     def _publish(self, staged: StagedFile, holds_client_lock: bool) -> Stat | None:
@@ -311,6 +322,10 @@ class Draft:
         self.users -= 1
         if self.users:
             return
+        # A file keeps the number that it showed, unless it has since been replaced.
+        may_renumber = self._has_published and not self.is_new
+        if self.name is not None and (may_renumber or self.shown_ino == self.node.ino):
+            self._mount.spares.keep(self.node)
         self._unregister()
         if self.node.draft is self:
             with contextlib.suppress(StoreError):

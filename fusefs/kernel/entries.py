@@ -62,7 +62,7 @@ class Entries:
         mount.tree.unlink(parent, name)
         attrs = mount.tree.answer(parent, name, mount.tree.node_for(parent, name, entry))
         if name.endswith(".lock"):
-            mount.lock_makers[path] = thread
+            mount.changes.lock_makers[path] = thread
             # The lock's holder must see all that the one before it wrote.
             await mount.changes.catch_up()
         return attrs
@@ -78,7 +78,7 @@ class Entries:
         for husk in place.husks:
             with contextlib.suppress(StoreError):
                 await attempt(functools.partial(mount.publisher.rmdir, husk))
-        mount.lock_makers.pop(path, None)
+        mount.changes.lock_makers.pop(path, None)
         mount.tree.unlink(parent, name)
 
     @contextlib.asynccontextmanager
@@ -164,6 +164,8 @@ class Entries:
             for draft in own or drafts:
                 draft.node.access = target.access
                 draft.move(target.path, new)
+            for draft in (own or drafts) if source.path[:-1] != target.path[:-1] else ():
+                await draft.restage()
         if not own:
             self._retire(target.path, replaced)
             if screens:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyfuse3 import FUSEError
 
 from fusefs.kernel import processes
-from fusefs.kernel.closing import classify_close, now_in_ticks
+from fusefs.kernel.closing import classify_close
 from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import FileNode, GeneratedNode
 from fusefs.kernel.screening import read_through
@@ -97,7 +97,7 @@ class InPlaceHandle(Handle):
         self._mount = mount
         self._traits = traits
         self._thread = thread
-        self._opened_at = now_in_ticks() if traits.global_config else 0
+        self._opened_at = processes.now()
         self._changed = self._detached = False
         self._config: ConfigRewrite | None = None
 

@@ -46,6 +46,10 @@ class Lookups:
             return attrs
         if entry is None:
             return tree.answer_missing(parent, name, cacheable=not drafts)
+        if type(entry) is File and entry.path in mount.spares.by_path:
+            looker = None if thread == mount.events.helper_pid else thread
+            if attrs := mount.spares.lookup(parent, name, entry, looker):
+                return attrs
         return tree.answer(parent, name, tree.node_for(parent, name, entry))
 
     def _unchanged_directory(self, parent: DirectoryNode, name: str) -> DirectoryNode | None:

@@ -10,7 +10,7 @@ from fusefs.kernel.nodes import Nodes
 
 _WORTH_IT = 2000
 _QUIET_SECONDS = 0.2
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def _call_glibc(name: str, *arguments: int) -> None:
@@ -19,8 +19,10 @@ def _call_glibc(name: str, *arguments: int) -> None:
         function(*arguments)
 
 
-def keep_buffers_off_the_heap() -> None:
-    """Each request task has a 1 MiB buffer. On the heap, their coming and going fragments it without end."""
+def keep_the_heap_flat() -> None:
+    # Threads that take turns with the interpreter gain nothing from heaps of their own.
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
+    # Each request loop has a 1 MiB buffer. On the heap, their coming and going fragments it without end.
     _call_glibc("mallopt", _M_MMAP_THRESHOLD, 1 << 20)
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, 4 << 20)
 

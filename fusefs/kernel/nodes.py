@@ -88,15 +88,19 @@ class FileNode(Node):
         super().__init__()
         self.path = path
         self.access = access
+        self.gone = False
+        """No name stands for it: it is private, or was replaced or removed."""
+        self.handles: tuple[Handle, ...] = ()
+        self.draft: Draft | None = None
+        self.stand_for(found)
+
+    def stand_for(self, found: Stat) -> None:
+        """Only while nobody has it open can an inode move on to another version."""
         self.file_id = found.id
         self.first_seen = found.ctime_ns
         self.shared = found.links > 1
-        self.gone = False
-        """No name stands for it: it is private, or was replaced or removed."""
         self.cached = 0
         """The signature of the bytes in the kernel's page cache."""
-        self.handles: tuple[Handle, ...] = ()
-        self.draft: Draft | None = None
 
     def is_version(self, found: Stat) -> bool:
         return found.id == self.file_id and (found.links > 1) == self.shared

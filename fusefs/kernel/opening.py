@@ -55,6 +55,8 @@ class Opener:
 
     def open_to_read(self, node: FileNode, thread: int, retry: Retry | None) -> FileInfo:
         mount = self._mount
+        if mount.spares.by_path:
+            mount.spares.reading(node, thread)
         if retry is not None and retry.pinned is not None and retry.node is node:
             # After a miss, the lookup may have been a `stat`'s, and this a later call.
             named = mount.volume.stat(node.path) if retry.missed else None
@@ -89,7 +91,7 @@ class Opener:
             if node.handles:
                 # It cannot be moved, and this inode's size and pages are another version's.
                 return register(mount, handle, direct_io=True, keep_cache=True)
-            node.file_id, node.first_seen, node.cached = found.id, found.ctime_ns, 0
+            node.stand_for(found)
         current = signature(found)
         if current != node.signature:
             mount.nodes.describe(node, found)
@@ -139,12 +141,16 @@ class Opener:
         is_retried_draft = retry is not None and retry.node is node
         way = Way.ATOMIC if is_retried_draft else self._way(node.path, node.access, flags)
         joins = self._draft_to_join(node.path, way, thread) if may_retry and mount.drafts else None
+        if may_retry and way is Way.ATOMIC and not joins and (name := mount.spares.claim(node, thread)):
+            return self._start_draft(node, flags, thread, name)
         if may_retry and (way is Way.ATOMIC or joins):
             raise self._retries.request(
                 thread, Retry(node.path, drafts=True, joins=joins, replaced_ino=node.ino)
             )
+        if retry is not None and is_retried_draft:
+            return self._start_draft(node, flags, thread, retry.name, retry.replaced_ino)
         if way is Way.ATOMIC:
-            return self._start_draft(node, flags, thread, retry)
+            return self._start_draft(node, flags, thread, None)
         opening = self._in_place_opening(node.access, way)
         if may_retry and (node.gone or mount.tree.is_misnamed(node)):
             raise self._retries.request(thread, Retry(node.path, open_spare=opening))
@@ -190,19 +196,25 @@ class Opener:
         # The kernel's idea of the end of the file may be stale, so an append must not go through its pages.
         return self._on_version(handle, handle.node, found, direct_io=isinstance(handle, AppendHandle))
 
-    def _start_draft(self, node: FileNode, flags: int, thread: int, retry: Retry | None) -> FileInfo:
+    def _start_draft(
+        self,
+        node: FileNode,
+        flags: int,
+        thread: int,
+        name: tuple[DirectoryNode, str] | None,
+        replaced_ino: int = 0,
+    ) -> FileInfo:
+        """`name` is the one by which the writer came to a private inode."""
         mount = self._mount
         draft = self._new_draft(node, flags, node.attrs.st_mode)
-        if retry is not None and retry.node is node:
-            if not self._has_other_writer(retry.replaced_ino, draft):
-                draft.shown_ino = retry.replaced_ino
-            draft.set_name(retry.name)
-        elif not node.gone:
+        draft.set_name(name)
+        if replaced_ino and not self._has_other_writer(replaced_ino, draft):
+            draft.shown_ino = replaced_ino
+        if not node.gone:
             # No other inode could be given, so this one is the writer's from now on.
-            del mount.nodes.by_path[node.path]
-            node.gone = True
-            for parent, name in node.names:
-                mount.tree.correct(parent, name, None)
+            mount.tree.make_private(node)
+            for other in node.names:
+                mount.tree.correct(*other, None)
         node.draft = node.draft or draft
         invalidate_attributes(node)
         return self._on_draft(node, draft, flags, thread)

@@ -76,7 +76,7 @@ class Operations(pyfuse3.Operations):
     @handler
     async def getattr(self, ino: int, ctx: RequestContext) -> EntryAttributes:
         node = self._nodes[ino]
-        if self._mount.lock_makers and type(node) is DirectoryNode:
+        if self._mount.changes.lock_makers and type(node) is DirectoryNode:
             # A new lock holder comes here first. The wait is bounded, for it may hold the directory.
             with trio.move_on_after(_INVALIDATION_WAIT_SECONDS):
                 await self._mount.tree.invalidations.settled()

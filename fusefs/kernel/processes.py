@@ -4,11 +4,13 @@ import contextlib
 import enum
 import errno
 import os
+import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from storagev5.errors import OUTAGE_ERRNOS, IoFailure
 
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PF_EXITING = 0x4
 _PF_SIGNALED = 0x400
 # Fields of /proc/PID/stat, counted from the one after the name.
@@ -19,6 +21,12 @@ class Process(NamedTuple):
     pid: int
     started: bytes
     name: str
+
+
+class Moment(NamedTuple):
+    ticks: int
+    """On the clock of process start times."""
+    last_pid: bytes | None
 
 
 class Close(enum.Enum):
@@ -62,6 +70,22 @@ def proc_is_ours() -> bool:
 
 
 _USABLE = proc_is_ours()
+
+
+def now(*, count_forks: bool = False) -> Moment:
+    last_pid = None
+    if count_forks:
+        with contextlib.suppress(OSError):
+            last_pid = _read("/proc/sys/kernel/ns_last_pid")
+    return Moment(int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_SECOND) - 1, last_pid)
+
+
+def _may_have_forked(since: Moment) -> bool:
+    """Process numbers come round again, though not within a second."""
+    if since.last_pid is None:
+        return True
+    ticks, last_pid = now(count_forks=True)
+    return last_pid != since.last_pid or ticks - since.ticks > _TICKS_PER_SECOND
 
 
 def identify(thread: int) -> Process | None:
@@ -135,21 +159,21 @@ def _checked_status(pid: int) -> list[bytes]:
     return _status(pid)[1]
 
 
-def _family_is_writing(pid: int, fields: list[bytes], inodes: Collection[int], since: int) -> bool:
+def _family_is_writing(pid: int, fields: list[bytes], inodes: Collection[int], since: Moment) -> bool:
     if not int(fields[_FLAGS]) & _PF_EXITING and is_writing(pid, inodes):
         return True
-    for child in _children(pid):
+    for child in _children(pid) if _may_have_forked(since) else ():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             child_fields = _checked_status(child)
             # A child that is older than the open cannot have inherited it.
-            if int(child_fields[_START_TIME]) >= since and _family_is_writing(
+            if int(child_fields[_START_TIME]) >= since.ticks and _family_is_writing(
                 child, child_fields, inodes, since
             ):
                 return True
     return False
 
 
-def classify_close(opener: Process, inodes: Collection[int], opened_at: int) -> Close:
+def classify_close(opener: Process, inodes: Collection[int], opened_at: Moment) -> Close:
     """May block while a process execs, and exec may wait for the daemon: so call it on a thread."""
     try:
         fields = _checked_status(opener.pid)

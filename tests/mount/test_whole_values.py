@@ -217,6 +217,20 @@ def test_exclusive_create_claims_the_name_at_once(here):
     assert seen_by_another(here.value) == "text"
 
 
+@pytest.mark.parametrize("existing", [False, True])
+def test_a_directory_can_go_once_its_open_file_was_renamed_out_of_it(here, existing):
+    path = here.tree / "directory/doc.md"
+    path.parent.mkdir()
+    if existing:
+        path.write_text("old")
+    with path.open("wb", buffering=0) as file:
+        file.write(b"text")
+        path.rename(here.tree / "doc.md")
+        path.parent.rmdir()
+        file.write(b" more")
+    assert seen_by_another(here.tree / "doc.md") == "text more"
+
+
 def test_a_claimed_name_renamed_while_open_never_shows_as_empty(here):
     (here.tree / "b.md").write_text("old")
     with (here.tree / "a.md").open("xb", buffering=0) as file:
