@@ -148,6 +148,16 @@ def test_a_rewrite_yields_to_any_other_change(store, other, publish, theirs, whe
     assert store.volume.names(("projects", "p")) == ["s.jsonl"]
 
 
+def test_a_rewrite_yields_to_an_edit_that_no_sample_of_a_large_stream_sees(store, other):
+    store.append(KEY, [{"n": "secret" * 100}] * 4000)
+    witness = store.witness(KEY)
+    with other.volume.open_in_place(other.layout.locate(KEY)) as file:
+        file.write(witness.size // 4 + 6, b"hidden")
+    other.append(KEY, numbered(1))
+    with pytest.raises(VersionChanged):
+        store.replace_records(KEY, numbered(0), witness.size, witness.unchanged)
+
+
 def test_a_rewrite_refuses_bad_tokens_and_offsets(store):
     plain = store.append(KEY, numbered(1, 2))
     witness = store.witness(KEY)

@@ -197,3 +197,10 @@ def test_hook_scripts_and_what_lies_beside_the_settings_come_back(mount, root):
     run_statefs(root, "restore", ".claude")
     assert [(root / name).read_text() for name in written] == written
     assert len(versions(root)) == len(written)
+
+
+def test_hooks_that_were_moved_aside_and_then_deleted_come_back(mount, root):
+    plant(root, "hooks/guard.sh", b"guard")
+    sh('cd "$1"; mv hooks hooks.old; rm -r hooks.old', mount / ".claude")
+    run_statefs(root, "restore", ".claude/hooks")
+    assert (root / "hooks/guard.sh").read_bytes() == b"guard"

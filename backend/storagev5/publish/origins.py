@@ -93,7 +93,7 @@ def matters_to_undo(layout: Layout, directory: Path) -> bool:
     """Spares a walk through a directory that can hold neither kept files nor credentials."""
     return (
         is_outside(directory)
-        or directory[0] in (".claude", "channels")
+        or directory[0] in (".claude", "channels", "hooks")
         or any(shape.kept for shape in SHAPES_BY_TOP.get(directory[0], ()))
         or may_hold_secrets(layout, directory)
     )

@@ -1,11 +1,12 @@
 """How to tell later that a stream has only grown."""
 
+import contextlib
 import re
 import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from storagev5.errors import InvalidArgument, NotFound, VersionChanged
+from storagev5.errors import InvalidArgument, IoFailure, NotFound, VersionChanged
 from storagev5.records import Record, lines_backward
 from storagev5.text import is_json_object
 from storagev5.volumes.protocol import OpenFile, Path, Stat, Volume, show
@@ -60,7 +61,8 @@ def _fingerprint(file: OpenFile, size: int) -> str:
     if size <= _CHECKED_WHOLE_BYTES:
         return f"{zlib.crc32(file.read(0, size)):08x}"
     samples = (file.read(offset, _SAMPLE_BYTES) for offset in (0, size // 2, size - _SAMPLE_BYTES))
-    return f"{zlib.crc32(b''.join(samples)):08x}"
+    # The epoch tells of statefs's own edits between the samples.
+    return f"{zlib.crc32(b''.join((*samples, (file.epoch() or '').encode()))):08x}"
 
 
 class Unchanged:
@@ -82,10 +84,14 @@ class Unchanged:
             raise VersionChanged(f"{show(path)}: was rewritten since it was read; read it again")
 
     def _has_only_grown(self, path: Path, current: Stat) -> bool:
-        if current.version != self._version and current.size <= self._stored_size:
-            return False
         try:
             with self._volume.open(path) as file:
+                if current.version != self._version and current.size <= self._stored_size:
+                    # An append under way has changed the times, and not yet the size.
+                    with contextlib.suppress(IoFailure):
+                        file.wait_for_writes()
+                    if file.opened.id != self._id or file.stat().size <= self._stored_size:
+                        return False
                 return _fingerprint(file, self.size) == self._fingerprint
         except NotFound:
             return False

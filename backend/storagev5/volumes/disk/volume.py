@@ -52,7 +52,7 @@ class DiskVolume(Volume):
         via: str | None = None,
         fence: str | None = None,
     ) -> None:
-        self.name = os.path.realpath(root)
+        self.name = root if via else os.path.realpath(root)
         try:
             self.root_fd = os.open(via or root, os.O_PATH | os.O_DIRECTORY)
         except OSError as error:
