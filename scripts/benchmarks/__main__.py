@@ -9,6 +9,7 @@ import pkgutil
 import platform
 import random
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -62,6 +63,9 @@ def hardware():
 
 def run_suite(name, arguments):
     with tempfile.TemporaryDirectory(prefix="statefs-bench-", dir=arguments.dir) as directory:
+        # ext4 then gives each root block groups of its own. Without a journal, making a file is slow for
+        # minutes wherever many were deleted, which would strike whichever contender landed there.
+        subprocess.run(["chattr", "+T", directory], stderr=subprocess.DEVNULL, check=False)
         bench = Bench(
             Path(directory).resolve(),
             arguments.seed,
