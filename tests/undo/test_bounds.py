@@ -99,3 +99,17 @@ def test_unreadable_bounds_keep_everything(publisher, root, monkeypatch):
     with pytest.raises(Malformed, match="--reset"):
         publisher.versions.prune()
     assert len(kept(publisher)) == 2
+
+
+@pytest.mark.parametrize("flood", ["projects/p/{}.jsonl", "projects/p/memory/{}.md"])
+def test_a_flood_of_deletions_in_one_project_spares_the_last_copies_of_others(publisher, root, flood):
+    publisher.versions.set_retention(Retention(max_bytes=400 * KIB))
+    delete(publisher, root, "projects/q/s.jsonl", 40 * KIB)
+    delete(publisher, root, "plans/a.md", KIB)
+    for data in (b"hooks", b"stripped"):
+        put(publisher, "settings.json", data)
+    for n in range(150):
+        delete(publisher, root, flood.format(n), 4 * KIB)
+    assert paths(publisher)[:3] == ["projects/q/s.jsonl", "plans/a.md", "settings.json"]
+    assert paths(publisher)[-1] == flood.format(149)
+    assert publisher.versions.summary().used_bytes <= 408 * KIB

@@ -13,6 +13,7 @@ from storagev5.volumes.protocol import PRIVATE, Path, Volume, show
 RETENTION: Path = (*PRIVATE, "retention.json")
 BLOCK = 4096
 _DAY_NS = 86_400 * 10**9
+_RANKS_OF_LAST_COPIES = 3
 _REFILL = 0.9
 """What overflows is cut to this share of its room, so that the next version need not prune again."""
 
@@ -53,30 +54,53 @@ def charge(size: int) -> int:
     return max(BLOCK, -(-size // BLOCK) * BLOCK)
 
 
+def _total(versions: Iterable[Version]) -> int:
+    return sum(charge(version.size) for version in versions)
+
+
 def survivors(
     versions: Iterable[Version], retention: Retention, now_ns: int, namespace_of: Callable[[Path], str | None]
 ) -> list[Version]:
     """Each rank gets only the room that those above it leave."""
     oldest = now_ns - retention.max_age_ns
     young = sorted((version for version in versions if version.time_ns > oldest), reverse=True)
-    room = retention.max_bytes
-    if sum(charge(version.size) for version in young) <= room:
+    left = retention.max_bytes
+    if _total(young) <= left:
         return young
-    kept = []
-    for rank in _ranks(young, namespace_of):
-        wanted = sum(charge(version.size) for version in rank if charge(version.size) <= room)
-        spare = 0 if wanted <= room else int(room * (1 - _REFILL))
+    kept, ranks = [], _ranks(young, namespace_of)
+    for number, rank in enumerate(ranks, 1):
+        # A flood of deletions must not cost every other file its only earlier version.
+        reserved = min(sum(map(_total, ranks[number:_RANKS_OF_LAST_COPIES])), left // 8)
+        wanted = _total(version for version in rank if charge(version.size) <= left)
+        spare = 0 if wanted <= left - reserved else reserved + int(left * (1 - _REFILL))
         for version in rank:
-            if charge(version.size) <= room - spare or (version is rank[0] and charge(version.size) <= room):
+            if charge(version.size) <= left - spare or (version is rank[0] and charge(version.size) <= left):
                 kept.append(version)
-                room -= charge(version.size)
+                left -= charge(version.size)
     return kept
+
+
+def _fairly(newest_first: list[Version], owner_of: Callable[[Path], Path]) -> list[Version]:
+    """In order of what their owner already uses, so that a busy one gives up its own oldest first."""
+    used: Counter[Path] = Counter()
+
+    def used_before(version: Version) -> int:
+        owner = owner_of(version.path)
+        used[owner] += charge(version.size)
+        return used[owner] - charge(version.size)
+
+    return sorted(newest_first, key=used_before)
+
+
+def _project(path: Path) -> Path:
+    """All that belongs to no project has one owner."""
+    return path[:2] if path[0] == "projects" else ()
 
 
 def _ranks(newest_first: list[Version], namespace_of: Callable[[Path], str | None]) -> list[list[Version]]:
     deleted_transcripts, deleted, latest, superseded, downloads = [], [], [], [], []
     removed: set[Path] = set()
-    used: Counter[Path] = Counter()
+    seen: set[Path] = set()
     for version in newest_first:
         path = version.path
         namespace = namespace_of(path) if version.was_removed else None
@@ -88,13 +112,10 @@ def _ranks(newest_first: list[Version], namespace_of: Callable[[Path], str | Non
         elif version.reason is Reason.DELETED and path not in removed:
             removed.add(path)
             deleted.append(version)
+        elif path in seen:
+            superseded.append(version)
         else:
-            is_latest = path not in used
-            used[path] += charge(version.size)
-            if is_latest:
-                latest.append(version)
-            else:
-                superseded.append((used[path], version))
-    # Ordered by what their file already uses, so a busy file gives up its own history first.
-    superseded.sort(key=lambda pair: pair[0])
-    return [deleted_transcripts, deleted, latest, [version for _, version in superseded], downloads]
+            seen.add(path)
+            latest.append(version)
+    last_copies = [_fairly(rank, _project) for rank in (deleted_transcripts, deleted, latest)]
+    return [*last_copies, _fairly(superseded, lambda path: path), downloads]
