@@ -10,7 +10,11 @@ import trio
 from fusefs.kernel.processes import own_descriptors
 from fusefs.kernel.waiting import requests, working
 
-_SPIN_SECONDS = 150e-6
+_SPIN_SECONDS = 100e-6
+_WAKING_SECONDS = 15e-6
+# Earned by a request that had to wake the daemon, so that a spin is tried again now and then.
+_RETRY_SECONDS = 2e-6
+_MOST_EARNED_SECONDS = 10 * _SPIN_SECONDS
 # Requests that wait for a sync or a lock each take a loop and a thread; the rest must still be served.
 _MOST_LOOPS = 512
 _FUSE_DEVICE = os.makedev(10, 229)
@@ -68,15 +72,15 @@ class Pace(trio.abc.Clock):
     """Trio asks its clock how long to sleep whenever it has nothing to run.
 
     Requests come in bursts, and waking a sleeping process costs more than answering one. So for a moment
-    after each, the answer is not to sleep.
+    after each, the answer is not to sleep. That stops while it does not pay, as when the caller needs this
+    very processor: a spin that catches a request earns time, and one that does not spends it.
     """
 
     def __init__(self, wake_standby: Callable[[], bool]) -> None:
         self._wake_standby = wake_standby
-        # With one processor, spinning would only keep the caller from running.
-        self._spin = _SPIN_SECONDS if len(os.sched_getaffinity(0)) > 1 else 0
         self._seen = 0
         self._spin_until = 0.0
+        self._earned = _MOST_EARNED_SECONDS
 
     current_time = staticmethod(time.monotonic)
 
@@ -87,7 +91,15 @@ class Pace(trio.abc.Clock):
         ended, now = requests.ended, time.monotonic()
         if ended != requests.begun and self._wake_standby():
             return 0
-        if ended != self._seen:
-            self._seen, self._spin_until = ended, now + self._spin
-        # A worker thread needs the interpreter, and what it waits for takes longer than this.
-        return 0 if now < self._spin_until and not working else deadline - now
+        if working:
+            # A worker thread needs the interpreter, and what it waits for takes longer than a spin.
+            self._spin_until = 0
+        elif ended != self._seen:
+            self._seen = ended
+            if self._earned < _MOST_EARNED_SECONDS:
+                self._earned += _WAKING_SECONDS if self._spin_until else _RETRY_SECONDS
+            self._spin_until = now + _SPIN_SECONDS if self._earned > 0 else 0
+        elif 0 < self._spin_until < now:
+            self._earned -= _SPIN_SECONDS
+            self._spin_until = 0
+        return 0 if self._spin_until else deadline - now
