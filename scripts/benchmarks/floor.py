@@ -24,19 +24,21 @@ _OPCODES = {
     44: "readdirplus",
 }  # fmt: skip
 _READ_HEAD = re.compile(r'"((?:\\x\w\w){8})"\.\.\., \d+\) += (\d+)')
-_NOTHING = "A pyfuse3 filesystem that does nothing"
+_PLAIN = "A pyfuse3 filesystem that does nothing"
+_NOTHING = "The same on statefs's request loop"
 
 
 def run(bench):
     loads, view = make_loads(bench), bench.chosen_contenders("legacy")[0]
-    root, empty = populated_root(bench, loads), bench.scratch("nothing")
+    root, plain, empty = populated_root(bench, loads), bench.scratch("plain"), bench.scratch("nothing")
     os.sync()
     with (
-        served([sys.executable, "-P", nothing.__file__, empty], empty),
+        served([sys.executable, "-P", nothing.__file__, plain], plain),
+        served([sys.executable, "-P", nothing.__file__, empty, "--tuned"], empty),
         mounted(bench, "bindfs", root) as bindfs,
         mounted(bench, view, root) as site,
     ):
-        tops = {_NOTHING: empty, "bindfs": bindfs.top, LABELS[view]: site.top}
+        tops = {"bindfs": bindfs.top, _PLAIN: plain, _NOTHING: empty, LABELS[view]: site.top}
         trips = {name: partial(round_trip_us, top, bench.size(3000, 100)) for name, top in tops.items()}
         trip_us = alternate(trips, bench.rounds)
         yield Table(

@@ -177,3 +177,35 @@ os.fsync = fsync
         gate.touch()
         writer.join()
     assert (root / "settings.json").read_text() == "new\n"
+
+
+def test_many_requests_wait_at_once_and_leave_one_loop_behind(mounted, root, tmp_path):
+    waiting, loops = tmp_path / "waiting", tmp_path / "loops"
+    waiting.mkdir()
+    loops.mkdir()
+    patch = f"""
+import os, tempfile, time, pyfuse3
+def fsync(fd):
+    if os.path.exists({str(waiting)!r}):
+        tempfile.mkdtemp(dir={str(waiting)!r})
+    while os.path.exists({str(waiting)!r}):
+        time.sleep(0.01)
+async def counted(main=pyfuse3.main, **limits):
+    with tempfile.TemporaryDirectory(dir={str(loops)!r}):
+        await main(**limits)
+os.fsync, pyfuse3.main = fsync, counted
+"""
+    legacy = mounted(root, command=patched(patch)) / ".claude"
+    script = 'for n in {1..40}; do mkdir -p "$1/skills/$n"; echo $n > "$1/skills/$n/a.md" & done; wait'
+    writers = threading.Thread(target=sh, args=(script, legacy))
+    writers.start()
+    try:
+        eventually(lambda: len(os.listdir(waiting)) == 40)
+        assert len(sh('ls "$1"', legacy / "skills").split()) == 40
+    finally:
+        waiting.rename(tmp_path / "waited")
+        writers.join()
+    assert [(legacy / f"skills/{n}/a.md").read_text() for n in range(1, 41)] == [
+        f"{n}\n" for n in range(1, 41)
+    ]
+    eventually(lambda: os.statvfs(legacy) and len(os.listdir(loops)) == 1)

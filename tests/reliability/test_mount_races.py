@@ -187,6 +187,16 @@ def test_a_writer_closes_while_its_file_is_renamed(pausable, skills):
     assert {path.name: path.read_text() for path in skills.iterdir()} == {"b.md": "new"}
 
 
+def test_a_chmod_that_waits_for_a_closing_writer_still_applies(pausable, skills):
+    here, _, during = pausable(FILE_SYNC)
+    (here / "a.md").write_text("old")
+    writer = os.open(here / "a.md", os.O_WRONLY | os.O_TRUNC)
+    os.write(writer, b"new")
+    with during(lambda: os.close(writer)) as start:
+        start(lambda: (here / "a.md").chmod(0o640))
+    assert ((skills / "a.md").read_text(), (skills / "a.md").stat().st_mode & 0o777) == ("new", 0o640)
+
+
 def test_a_name_goes_while_a_create_truncates_its_file(pausable, skills):
     here, there, during = pausable("publisher.Publisher.keep_copy", BEHIND_WITH_EVENTS)
     assert not (here / "data.bin").exists()

@@ -118,9 +118,9 @@ class Append(Load):
 class Overwrite(Load):
     """statefs makes a plain overwrite atomic and durable. On the others the writer has to."""
 
-    def __init__(self, rng, count):
+    def __init__(self, rng, count, files=40):
         self.title = f"{count:,} durable overwrites"
-        self.files = {f"overwrite/{trees.new_id(rng)}.json": b"{}\n" for _ in range(min(count, 40))}
+        self.files = {f"overwrite/{trees.new_id(rng)}.json": b"{}\n" for _ in range(min(count, files))}
         names, text = list(self.files), trees.prose(rng, 2000)
         self.items = [(names[i % len(names)], f"{i} {text}") for i in range(count)]
 
