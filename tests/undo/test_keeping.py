@@ -15,9 +15,11 @@ from tests.support.publishing import at, kept, plant, private_bytes, put
 KEPT = ["settings.json", "CLAUDE.md", "plans/a.md", "projects/p/s.jsonl", "projects/p/s/tool-results/t.txt"]
 KEPT += ["projects/p/memory/m.md", "skills/a/run", "commands/c.md", "agents/a.md", "rules/r.md"]
 KEPT += ["keybindings.json", "loop.md", "hooks/lib/guard", "statusline.sh", "STYLE.md", "settings.local.json"]
+KEPT += ["skills/a/.env.local.example", "skills/a/.env.md"]
 SECRETS = [".credentials.json", ".credentials.json.tmp.1.abcdef012345", "ide/1.lock", "channels/c/.env"]
 SECRETS += ["daemon/control.key", "daemon/auth/t", "sessions/1.key", "hfi-auth.json", "antproto.json"]
 SECRETS += ["skills/backup/.credentials.json", "skills/a/.env", "skills/a/.env.local", "hooks/.env"]
+SECRETS += ["skills/a/.env.distributed"]
 
 
 @pytest.mark.parametrize("path", KEPT)
@@ -32,7 +34,10 @@ def test_replacing_and_deleting_keep_the_very_file(publisher, root, path):
 
 
 def test_other_kinds_are_not_kept(publisher, root):
-    for path in ("debug/s.txt", "history.jsonl", "todos/t.json", "settings.json~"):
+    beside_hooks = [
+        f"hooks/{name}" for name in ("events.db", "secrets.env", ".envrc", "token.json", "id_rsa")
+    ]
+    for path in ("debug/s.txt", "history.jsonl", "todos/t.json", "settings.json~", *beside_hooks):
         plant(root, path)
         put(publisher, path, b"2")
         publisher.remove(at(path))

@@ -21,14 +21,17 @@ ROOT_SECRETS = (
     ".device-keys.json",
 )
 """Those that are no keys."""
-ENV_STAGE = r"(?!example|sample|template|dist)[^/]+"
+ENV_STAGE = r"(?!(?:[^/]*\.)?(?:example|sample|template|dist|md)(?:[./]|$))[^/]+"
 """What follows `.env.` in the name of a file that holds real values, such as `local`."""
 _LOOSE_SECRETS = "|".join(
     [*map(re.escape, ROOT_SECRETS), r"ide/[^/]+\.lock", r"channels/[^/]+/\.env", rf"\.env\.{ENV_STAGE}"]
 )
 # What users write that has no namespace: hooks, a status line's script, the notes that CLAUDE.md imports.
+# Not all of `hooks/`, where hooks also put their databases and keys.
 _LOOSE_KEPT = re.compile(
-    r"hooks/.+|settings\.local\.json|[^/]+\.(?:md|sh|bash|zsh|fish|py|rb|pl|[cm]?js|ts)", re.DOTALL
+    r"(?:hooks/.*|[^/]+)\.(?:md|sh|bash|zsh|fish|py|rb|pl|[cm]?js|ts)"
+    r"|hooks/(?:hooks\.json|(?:.*/)?(?!id_)[^./]+)|settings\.local\.json",
+    re.DOTALL,
 )
 
 
