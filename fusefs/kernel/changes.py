@@ -13,6 +13,7 @@ from fusefs.kernel.folders import Folder, PretendingReader
 from fusefs.kernel.invalidations import invalidate_attributes
 from fusefs.kernel.nodes import DirectoryNode, FileNode, signature
 from fusefs.kernel.tree import Tree
+from fusefs.kernel.waiting import give_way
 from fusefs.views.tree import Entry
 from storagev5.errors import StoreError
 from storagev5.volumes.protocol import Change, ChangeKind, Path, Stat, Volume, Watcher
@@ -117,7 +118,7 @@ class Changes:
                 self._refresh(*self._to_refresh.popitem())
             done += 1
             if not done % _BATCH:
-                await trio.lowlevel.checkpoint()
+                await give_way()
         self._events.send_soon()
 
     def _collect(self) -> None:

@@ -322,9 +322,8 @@ class Draft:
         self.users -= 1
         if self.users:
             return
-        # A file keeps the number that it showed, unless it has since been replaced.
-        may_renumber = self._has_published and not self.is_new
-        if self.name is not None and (may_renumber or self.shown_ino == self.node.ino):
+        # Only a replaced file may take this inode's number: any other keeps the one that it showed.
+        if self.name is not None and self._has_published and not self.is_new:
             self._mount.spares.keep(self.node)
         self._unregister()
         if self.node.draft is self:

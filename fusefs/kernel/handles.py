@@ -104,7 +104,7 @@ class InPlaceHandle(Handle):
     async def _before_first_change(self) -> None:
         if self._traits.global_config:
             self._config = ConfigRewrite(self._mount.volume, self.node.path, self.file)
-        if self._traits.kept and not self.node.gone:
+        if self._traits.kept and not self.node.gone and not self._detached:
             program = processes.program(self._thread)
             keep = self._mount.publisher.keep_copy
             with contextlib.suppress(NotFound):
@@ -121,7 +121,8 @@ class InPlaceHandle(Handle):
 
     async def _prepare(self, end: int) -> None:
         check_value_size(self.node.path, end, self._traits)
-        if self.node.gone and not self._detached and self._lives_elsewhere():
+        # The watcher tells of a replacement from outside only a moment later.
+        if (self.node.gone or self._traits.kept) and not self._detached and self._lives_elsewhere():
             await self._detach()
         charge(self.node, end - self.node.attrs.st_size)
         if not self._changed:

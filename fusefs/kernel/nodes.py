@@ -4,6 +4,7 @@ The kernel keeps one size and one page cache per inode, so an inode stands for o
 It holds a descriptor only while it is open, never while it is merely cached.
 """
 
+import itertools
 import os
 import stat as modes
 import zlib
@@ -26,6 +27,7 @@ SHORT = 0.05
 
 # JavaScript holds an inode number in a double.
 _NUMBER_MASK = (1 << 48) - 1
+_MOST_KEPT_NUMBERS = 4096
 
 
 def signature(found: Stat) -> int:
@@ -141,13 +143,28 @@ class Nodes:
         self.by_ino: dict[int, Node] = {}
         self.by_path: dict[Path, FileNode] = {}
         """The version now at each path, whichever view shows it."""
+        self._kept_numbers: dict[Hashable, int] = {}
+        self._serials = itertools.count()
 
     def free_number(self, identity: Hashable) -> int:
         """Derived from the identity, so that a file keeps its number when the kernel forgets it."""
-        ino = (hash((identity, self._salt)) & _NUMBER_MASK) + 2
+        ino = self._kept_numbers.get(identity) or (hash((identity, self._salt)) & _NUMBER_MASK) + 2
         while ino in self.by_ino:
             ino += 1
         return ino
+
+    def keep_number(self, node: FileNode) -> None:
+        """Its version has shown a number that was not derived from it."""
+        self._kept_numbers[node.file_id] = node.ino
+        if len(self._kept_numbers) > _MOST_KEPT_NUMBERS:
+            del self._kept_numbers[next(iter(self._kept_numbers))]
+
+    def make_private(self, node: FileNode) -> None:
+        """The current version's inode becomes a writer's."""
+        del self.by_path[node.path]
+        self._kept_numbers.pop(node.file_id, None)
+        node.gone = True
+        node.allow_caching(0)
 
     def add(self, node: Node, ino: int, found: Stat, kind: int) -> None:
         node.ino = ino
@@ -177,7 +194,7 @@ class Nodes:
     def add_private(self, path: Path, found: Stat, access: Access) -> FileNode:
         """An inode for one writer or one purpose, which no name leads others to."""
         node = FileNode(path, found, access)
-        self.add(node, self.free_number(id(node)), found, modes.S_IFREG)
+        self.add(node, self.free_number((0, next(self._serials))), found, modes.S_IFREG)
         node.gone = True
         node.allow_caching(0)
         return node

@@ -55,8 +55,6 @@ class Opener:
 
     def open_to_read(self, node: FileNode, thread: int, retry: Retry | None) -> FileInfo:
         mount = self._mount
-        if mount.spares.by_path:
-            mount.spares.reading(node, thread)
         if retry is not None and retry.pinned is not None and retry.node is node:
             # After a miss, the lookup may have been a `stat`'s, and this a later call.
             named = mount.volume.stat(node.path) if retry.missed else None
@@ -142,7 +140,8 @@ class Opener:
         way = Way.ATOMIC if is_retried_draft else self._way(node.path, node.access, flags)
         joins = self._draft_to_join(node.path, way, thread) if may_retry and mount.drafts else None
         if may_retry and way is Way.ATOMIC and not joins and (name := mount.spares.claim(node, thread)):
-            return self._start_draft(node, flags, thread, name)
+            # It shows the number that anyone who now looks the old version up will see.
+            return self._start_draft(node, flags, thread, name, mount.nodes.free_number(node.file_id))
         if may_retry and (way is Way.ATOMIC or joins):
             raise self._retries.request(
                 thread, Retry(node.path, drafts=True, joins=joins, replaced_ino=node.ino)
@@ -212,7 +211,7 @@ class Opener:
             draft.shown_ino = replaced_ino
         if not node.gone:
             # No other inode could be given, so this one is the writer's from now on.
-            mount.tree.make_private(node)
+            mount.nodes.make_private(node)
             for other in node.names:
                 mount.tree.correct(*other, None)
         node.draft = node.draft or draft

@@ -216,5 +216,13 @@ def is_locked(inodes: Collection[int]) -> bool:
     return any(b":%d " % ino in locks for ino in inodes)
 
 
+def are_processors_crowded() -> bool:
+    """Whether more threads want to run, this one included, than it has processors."""
+    try:
+        return int(_read("/proc/loadavg").split()[3].partition(b"/")[0]) > len(os.sched_getaffinity(0))
+    except OSError:
+        return True
+
+
 def own_descriptors() -> list[int]:
     return [int(fd) for fd in os.listdir("/proc/self/fd")]

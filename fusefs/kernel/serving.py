@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pyfuse3
 import trio
 
-from fusefs.kernel.processes import own_descriptors
+from fusefs.kernel.processes import are_processors_crowded, own_descriptors
 from fusefs.kernel.waiting import requests, working
 
 _SPIN_SECONDS = 100e-6
@@ -17,6 +17,7 @@ _RETRY_SECONDS = 2e-6
 _MOST_EARNED_SECONDS = 10 * _SPIN_SECONDS
 # Requests that wait for a sync or a lock each take a loop and a thread; the rest must still be served.
 _MOST_LOOPS = 512
+_ENDING_SECONDS = 0.005
 _FUSE_DEVICE = os.makedev(10, 229)
 
 
@@ -36,13 +37,12 @@ class Loops:
 
     def __init__(self) -> None:
         self._running = 0
-        self._standby = trio.lowlevel.ParkingLot()
 
     def _are_all_waiting(self) -> bool:
         return requests.begun - requests.ended >= self._running and self._running < _MOST_LOOPS
 
     def wake_standby(self) -> bool:
-        return self._are_all_waiting() and bool(self._standby.unpark())
+        return self._are_all_waiting() and bool(requests.standby.unpark())
 
     async def run(self) -> None:
         """Until the mount ends."""
@@ -50,8 +50,12 @@ class Loops:
         arrivals = os.dup(max(filter(_is_fuse_device, own_descriptors())))
 
         async def serve() -> None:
+            begun = requests.begun
             # With no positive bound, pyfuse3 starts no task of its own however its count drifts.
             await pyfuse3.main(min_tasks=0, max_tasks=-_MOST_LOOPS)
+            if requests.begun == begun:
+                # The mount is ending, and until its last handler has, each new loop would return at once.
+                await trio.sleep(_ENDING_SECONDS)
             self._running -= 1
             if not self._running:
                 loops.cancel_scope.cancel()
@@ -62,7 +66,7 @@ class Loops:
                     if self._are_all_waiting():
                         self._running += 1
                         loops.start_soon(serve)
-                    await self._standby.park()
+                    await requests.standby.park()
                     await trio.lowlevel.wait_readable(arrivals)
         finally:
             os.close(arrivals)
@@ -72,8 +76,8 @@ class Pace(trio.abc.Clock):
     """Trio asks its clock how long to sleep whenever it has nothing to run.
 
     Requests come in bursts, and waking a sleeping process costs more than answering one. So for a moment
-    after each, the answer is not to sleep. That stops while it does not pay, as when the caller needs this
-    very processor: a spin that catches a request earns time, and one that does not spends it.
+    after each, the answer is not to sleep. That stops while it costs others more than it gains: a spin
+    that catches a request earns time, and one that does not spends it, unless a processor was to spare.
     """
 
     def __init__(self, wake_standby: Callable[[], bool]) -> None:
@@ -100,6 +104,6 @@ class Pace(trio.abc.Clock):
                 self._earned += _WAKING_SECONDS if self._spin_until else _RETRY_SECONDS
             self._spin_until = now + _SPIN_SECONDS if self._earned > 0 else 0
         elif 0 < self._spin_until < now:
-            self._earned -= _SPIN_SECONDS
+            self._earned -= _SPIN_SECONDS if are_processors_crowded() else 0
             self._spin_until = 0
         return 0 if self._spin_until else deadline - now

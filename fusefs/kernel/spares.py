@@ -23,9 +23,8 @@ class _Spare:
     lookups: int
     """The node's count after the last answer from here. A listing raises it too."""
     looker: int | None = None
-    """The thread whose lookup no open has followed yet. It may have been a `stat`, or for a watch."""
+    """The thread that has looked it up. If no write follows, that was for a `stat`, a read or a watch."""
     is_named: bool = False
-    was_read: bool = False
 
 
 class Spares:
@@ -58,6 +57,7 @@ class Spares:
             node.gone, node.access = False, entry.access
             node.stand_for(entry.stat)
             tree.nodes.by_path[entry.path] = node
+            tree.nodes.keep_number(node)
         if tree.node_for(parent, name, entry) is not node:
             return None
         attrs = tree.answer(parent, name, node)
@@ -66,19 +66,12 @@ class Spares:
         self.by_path[entry.path] = spare
         return attrs
 
-    def reading(self, node: FileNode, thread: int) -> None:
-        """One read may come between two writes. After more, the name is worth caching."""
-        spare = self._take(node.path, thread)
-        if spare is not None and not spare.was_read:
-            spare.looker, spare.was_read = None, True
-            self.by_path[node.path] = spare
-
     def claim(self, node: FileNode, thread: int) -> tuple[DirectoryNode, str] | None:
         """Make the inode this writer's own, if nobody else can have it. Returns the name that it came by."""
         spare = self._take(node.path, thread)
         if spare is None or spare.node is not node or node.gone or len(node.names) != 1:
             return None
         name = node.names[0]
-        self._tree.make_private(node)
+        self._tree.nodes.make_private(node)
         self._tree.detach(*name)
         return name

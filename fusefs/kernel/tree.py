@@ -221,12 +221,6 @@ class Tree:
                 invalidate_attributes(node)
                 self.retired.append(node)
 
-    def make_private(self, node: FileNode) -> None:
-        """The current version's inode becomes a writer's."""
-        del self.nodes.by_path[node.path]
-        node.gone = True
-        node.allow_caching(0)
-
     def mark_misnamed(self, node: FileNode) -> None:
         """Renamed in one view: for a moment, an open may still come by its old name in another."""
         now = time.monotonic()

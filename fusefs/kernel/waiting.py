@@ -18,13 +18,21 @@ working: set[object] = set()
 class _Requests:
     """Between two steps of the scheduler, the difference is the number of handlers that wait."""
 
-    __slots__ = ("begun", "ended")
+    __slots__ = ("begun", "ended", "standby")
 
     def __init__(self) -> None:
         self.begun = self.ended = 0
+        self.standby = trio.lowlevel.ParkingLot()
+        """The task that starts another request loop if one is needed."""
 
 
 requests = _Requests()
+
+
+async def give_way() -> None:
+    """Lets requests be served in the middle of long work, which may be that of the only request loop."""
+    requests.standby.unpark()
+    await trio.lowlevel.checkpoint()
 
 
 async def in_thread(

@@ -21,7 +21,7 @@ CHANGES = {
 LOSSES = {
     "rm": lambda path, store: path.unlink(),
     "save": lambda path, store: path.write_text("saved"),
-    "api": lambda path, store: (store.delete(f"plan/{path.name}"), eventually(lambda: not path.exists())),
+    "api": lambda path, store: store.delete(f"plan/{path.name}"),
 }
 
 

@@ -5,32 +5,51 @@ import os
 import pytest
 from inotify_simple import INotify, flags
 
-from tests.support.mounts import eventually, sh
-
-
-def rewrite(path, text):
-    """Returns the number that the writer's descriptor showed."""
-    with path.open("wb", buffering=0) as file:
-        file.write(text)
-        return os.fstat(file.fileno()).st_ino
+from tests.support.mounts import eventually, patched, sh
 
 
 @pytest.fixture
 def hot(either):
     for text in (b"first", b"second", b"old value"):
-        rewrite(either.value, text)
+        either.value.write_bytes(text)
     return either.value
 
 
-@pytest.mark.parametrize("reads", [False, True])
-def test_writers_in_a_row_share_one_inode(hot, reads):
-    numbers = set()
+def test_writers_in_a_row_are_not_moved_to_another_inode(mounted, root, tmp_path):
+    moves = tmp_path / "moves"
+    patch = f"""
+from fusefs.kernel.retries import Retries
+def counted(*arguments, request=Retries.request):
+    with open({str(moves)!r}, "a") as file:
+        file.write(".")
+    return request(*arguments)
+Retries.request = counted
+"""
+    value = mounted(root, command=patched(patch)) / "settings/user.json"
     for count in range(40):
-        numbers.add(rewrite(hot, b"%d" % count))
-        assert not reads or hot.read_bytes() == b"%d" % count
+        value.write_bytes(b"%d" % count)
+    assert value.read_bytes() == b"39"
     # The event helper may cross a few of them.
-    assert len(numbers) < 10
-    assert hot.read_bytes() == b"39"
+    assert 0 < len(moves.read_text()) < 10
+
+
+def test_a_writers_descriptor_and_its_path_are_the_same_file(hot):
+    for _ in range(3):
+        with hot.open("wb") as file:
+            assert os.path.samestat(os.fstat(file.fileno()), hot.stat())
+        for text in (b"one", b"two"):
+            hot.write_bytes(text)
+
+
+def test_a_file_keeps_its_number_when_the_kernel_forgets_it(mount, root):
+    (root / "skills/a").mkdir(parents=True)
+    path = mount / ".claude/skills/a/doc.md"
+    for text in (b"one", b"two", b"three"):
+        path.write_bytes(text)
+    before = path.stat().st_ino
+    (root / "skills/a").rename(root / "skills/b")
+    eventually(lambda: not path.parent.exists())
+    eventually(lambda: (mount / ".claude/skills/b/doc.md").stat().st_ino == before)
 
 
 @pytest.mark.parametrize("before", ["nothing", "stat", "listing", "read", "two reads"])
@@ -54,7 +73,7 @@ def test_nobody_sees_the_next_draft(hot, before):
 def test_a_descriptor_from_between_two_writes_keeps_its_version(hot, how):
     fd = os.open(hot, how)
     try:
-        rewrite(hot, b"new")
+        hot.write_bytes(b"new")
         assert os.fstat(fd).st_size == len("old value")
         assert how == os.O_PATH or os.read(fd, 100) == b"old value"
     finally:
@@ -64,7 +83,7 @@ def test_a_descriptor_from_between_two_writes_keeps_its_version(hot, how):
 def test_a_watch_from_between_two_writes_hears_that_the_file_is_replaced(hot):
     with INotify() as watch:
         watch.add_watch(hot, flags.DELETE_SELF)
-        rewrite(hot, b"new")
+        hot.write_bytes(b"new")
         eventually(lambda: any(event.mask & flags.DELETE_SELF for event in watch.read(50)))
 
 
