@@ -128,6 +128,7 @@ async def _keep_house(mount: Mount, operations: Operations) -> None:
     while True:
         await trio.sleep(_HOUSEKEEPING_SECONDS)
         operations.retries.expire()
+        operations.memory.tidy()
         if not mount.options.read_only:
             try:
                 await in_thread(mount.publisher.versions.prune_if_due)

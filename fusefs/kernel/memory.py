@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from fusefs.kernel.nodes import Nodes
+from fusefs.kernel.waiting import requests
 
 _WORTH_IT = 2000
 _QUIET_SECONDS = 0.2
@@ -37,8 +38,15 @@ def _shrink(table: dict[Any, Any]) -> None:
 class Memory:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        self._peak = 0
+        self._peak = self._requests = 0
         self._wanted = trio.Event()
+
+    def tidy(self) -> None:
+        """Large writes leave holes in the heap, and errors leave cycles that rare collections would keep."""
+        if self._requests != requests.ended:
+            self._requests = requests.ended
+            gc.collect(1)
+            _call_glibc("malloc_trim", 0)
 
     def forgetting(self) -> None:
         self._peak = max(self._peak, len(self._nodes.by_ino))
