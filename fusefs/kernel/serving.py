@@ -10,7 +10,7 @@ import trio
 from fusefs.kernel.processes import are_processors_crowded, own_descriptors
 from fusefs.kernel.waiting import requests, working
 
-_SPIN_SECONDS = 100e-6
+_SPIN_SECONDS = 200e-6
 _WAKING_SECONDS = 15e-6
 # Earned by a request that had to wake the daemon, so that a spin is tried again now and then.
 _RETRY_SECONDS = 2e-6
