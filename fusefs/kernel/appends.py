@@ -14,7 +14,7 @@ from storagev5.limits import MAX_VALUE_BYTES
 from storagev5.publish.appends import Appender, check_record_size
 from storagev5.publish.publisher import check_value_size
 from storagev5.text import is_json_object, printable
-from storagev5.volumes.protocol import OpenFile, Path, show
+from storagev5.volumes.protocol import OpenFile, Path, show, signature
 from storagev5.volumes.waiting import WouldWait
 
 if TYPE_CHECKING:
@@ -122,6 +122,7 @@ class AppendHandle(LineHolder):
                 self.file.close()
                 self.file = self.appender.file
         self._mount.wrote_in_place(self.node, result)
+        self.node.appended = signature(result)
 
     async def _set_aside(self, torn: bytes) -> None:
         path = self.node.path

@@ -11,12 +11,12 @@ import trio
 from fusefs.kernel.events import Event, Events
 from fusefs.kernel.folders import Folder, PretendingReader
 from fusefs.kernel.invalidations import invalidate_attributes
-from fusefs.kernel.nodes import DirectoryNode, FileNode, signature
+from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.tree import Tree
 from fusefs.kernel.waiting import give_way
 from fusefs.views.tree import Entry
 from storagev5.errors import StoreError
-from storagev5.volumes.protocol import Change, ChangeKind, Path, Stat, Volume, Watcher
+from storagev5.volumes.protocol import Change, ChangeKind, Path, Stat, Volume, Watcher, signature
 
 log = logging.getLogger("statefs")
 

@@ -8,11 +8,12 @@ from fusefs.kernel.appends import GeneratedAppendHandle
 from fusefs.kernel.context import Mount
 from fusefs.kernel.handles import SnapshotHandle
 from fusefs.kernel.invalidations import invalidate_attributes
-from fusefs.kernel.nodes import GeneratedNode, set_size, signature
+from fusefs.kernel.nodes import GeneratedNode, set_size
 from fusefs.kernel.opening import register
 from fusefs.kernel.retries import Retries, Retry
 from fusefs.kernel.waiting import in_thread
 from storagev5.errors import ReadOnly
+from storagev5.volumes.protocol import signature
 
 
 def _snapshot(node: GeneratedNode) -> bytes | None:

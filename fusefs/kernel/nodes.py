@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyfuse3
 
 from fusefs.views.tree import Access, Directory, Generated, Symlink, Unusable
-from storagev5.volumes.protocol import OpenFile, Path, Stat
+from storagev5.volumes.protocol import OpenFile, Path, Stat, signature
 
 if TYPE_CHECKING:
     from fusefs.kernel.drafts import Draft
@@ -28,12 +28,6 @@ SHORT = 0.05
 # JavaScript holds an inode number in a double.
 _NUMBER_MASK = (1 << 48) - 1
 _MOST_KEPT_NUMBERS = 4096
-
-
-def signature(found: Stat) -> int:
-    """Changes with everything but the access time."""
-    # An int of at most 60 bits takes a third less memory, and every inode holds one.
-    return hash(found[:8]) >> 4
 
 
 class Node:
@@ -85,7 +79,18 @@ class DirectoryNode(Node):
 
 
 class FileNode(Node):
-    __slots__ = ("access", "cached", "draft", "file_id", "first_seen", "gone", "handles", "path", "shared")
+    __slots__ = (
+        "access",
+        "appended",
+        "cached",
+        "draft",
+        "file_id",
+        "first_seen",
+        "gone",
+        "handles",
+        "path",
+        "shared",
+    )
 
     def __init__(self, path: Path, found: Stat, access: Access) -> None:
         super().__init__()
@@ -102,6 +107,8 @@ class FileNode(Node):
         self.file_id = found.id
         self.first_seen = found.ctime_ns
         self.shared = found.links > 1
+        self.appended = 0
+        """The signature that this mount's last append left."""
         self.cached = 0
         """The signature of the bytes in the kernel's page cache."""
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import functools
 import os
 from collections.abc import Callable
 
@@ -16,14 +15,14 @@ from fusefs.kernel.draft_handles import DraftHandle
 from fusefs.kernel.drafts import Draft
 from fusefs.kernel.handles import Handle, InPlaceHandle
 from fusefs.kernel.invalidations import invalidate_attributes
-from fusefs.kernel.nodes import DirectoryNode, FileNode, signature
+from fusefs.kernel.nodes import DirectoryNode, FileNode
 from fusefs.kernel.retries import Retries, Retry
 from fusefs.kernel.waiting import attempt
 from fusefs.views.tree import Access, File, Place
 from storagev5.errors import AlreadyExists, HardeningError, NotFound
 from storagev5.keys.traits import Discipline
 from storagev5.publish.appends import Appender
-from storagev5.volumes.protocol import OpenFile, Path, Stat, check_sole, show
+from storagev5.volumes.protocol import OpenFile, Path, Stat, check_sole, show, signature
 
 
 class Way(enum.Enum):
@@ -66,6 +65,9 @@ class Opener:
             raise self._retries.request(thread, Retry(node.path, reads=True))
         if retry is not None and retry.name is None and (reopened := self._open_file_of(node)):
             return register(mount, Handle(node, reopened), keep_cache=True)
+        is_cached = node.cached == node.signature and node.draft is None
+        if is_cached and (unchanged := mount.volume.reopen(node.path, node.cached)):
+            return register(mount, Handle(node, unchanged), keep_cache=True)
         try:
             file = mount.volume.open(node.path, allow_shared=node.access.allow_shared)
         except (NotFound, HardeningError):
@@ -150,7 +152,7 @@ class Opener:
             return self._start_draft(node, flags, thread, retry.name, retry.replaced_ino)
         if way is Way.ATOMIC:
             return self._start_draft(node, flags, thread, None)
-        opening = self._in_place_opening(node.access, way)
+        opening = self._in_place_opening(node.access, way, known=node.appended)
         if may_retry and (node.gone or mount.tree.is_misnamed(node)):
             raise self._retries.request(thread, Retry(node.path, open_spare=opening))
         try:
@@ -168,12 +170,15 @@ class Opener:
         return await self._start_in_place(handle, flags)
 
     def _in_place_opening(
-        self, access: Access, way: Way, create: int | None = None, exclusive: bool = False
+        self, access: Access, way: Way, create: int | None = None, exclusive: bool = False, known: int = 0
     ) -> Callable[[Path], Appender | OpenFile]:
-        publisher = self._mount.publisher
-        opening = publisher.appender if way is Way.APPEND else publisher.open_in_place
-        return functools.partial(
-            opening, create=create, exclusive=exclusive, allow_shared=access.allow_shared
+        publisher, shared = self._mount.publisher, access.allow_shared
+        if way is Way.APPEND:
+            return lambda path: publisher.appender(
+                path, create=create, exclusive=exclusive, allow_shared=shared, known=known
+            )
+        return lambda path: publisher.open_in_place(
+            path, create=create, exclusive=exclusive, allow_shared=shared
         )
 
     def _in_place_handle(

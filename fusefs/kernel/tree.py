@@ -21,11 +21,10 @@ from fusefs.kernel.nodes import (
     Snapshot,
     missing,
     set_size,
-    signature,
 )
 from fusefs.views.tree import Directory, Entry, File, Generated, Reader, Symlink
 from storagev5.errors import StoreError
-from storagev5.volumes.protocol import Path, Volume
+from storagev5.volumes.protocol import Path, Volume, signature
 
 if TYPE_CHECKING:
     from fusefs.kernel.drafts import Draft

@@ -182,3 +182,26 @@ changes.Changes.run = run
     for name in ("a.md", "b.md"):
         (root / "plans" / name).write_text("text")
         assert (mount / "plan" / name).read_text() == "text"
+
+
+@pytest.mark.parametrize("mode", ["r", "a"])
+@pytest.mark.parametrize("swap", ["second link", "symlink", "linked directory", "fifo"])
+def test_a_file_that_was_opened_before_is_checked_again_once_it_has_changed(mounted, root, mode, swap):
+    stream = root / "projects/-p/s.jsonl"
+    stream.parent.mkdir(parents=True)
+    stream.write_text("{}\n")
+    unaware = "from storagev5.volumes.disk.watcher import DiskWatcher as W\n"
+    unaware += "W.read = lambda self, read=W.read: read(self)[:0]"
+    shown = mounted(root, command=patched(unaware)) / "transcript/-p/s.jsonl"
+    for _ in range(2):
+        with shown.open(mode) as file:
+            assert file.write("{}\n") if mode == "a" else file.read()
+    if swap == "second link":
+        os.link(stream, root / "other")
+    elif swap == "linked directory":
+        stream.parent.symlink_to(stream.parent.rename(root / "other"))
+    else:
+        stream.rename(root / "other")
+        stream.symlink_to(root / "other") if swap == "symlink" else os.mkfifo(stream)
+    with pytest.raises(OSError, match=r"not permitted|symbolic links|No such file"):
+        shown.open(mode).close()

@@ -15,7 +15,7 @@ import sys
 from typing import NamedTuple
 from unittest import mock
 
-from storagev5.volumes.disk import directories, handover, renames
+from storagev5.volumes.disk import directories, handover, renames, volume
 
 _ALLOCATING = {"create", "mkdir", "rename", "renameat2", "write", "pwrite", "ftruncate", "fsync", "setxattr"}
 _CHANGING = _ALLOCATING | {"unlink", "rmdir", "chmod", "fchmod", "fchown", "utime"}
@@ -123,7 +123,8 @@ class Plan:
                         mock.patch.object(module, name, self._wrap(name, getattr(module, name)))
                     )
             # A failure of this call only leads to the walk by steps, so that is where faults belong.
-            patches.enter_context(mock.patch.object(directories, "open_beneath", lambda *_: -1))
+            for module in (directories, volume):
+                patches.enter_context(mock.patch.object(module, "open_beneath", lambda *_: -1))
             yield self
 
 

@@ -179,9 +179,16 @@ class Publisher:
         self._finish(path, None)
 
     def appender(
-        self, path: Path, *, create: int | None = None, exclusive: bool = False, allow_shared: bool = False
+        self,
+        path: Path,
+        *,
+        create: int | None = None,
+        exclusive: bool = False,
+        allow_shared: bool = False,
+        known: int = 0,
     ) -> Appender:
-        file = self.open_in_place(
+        """`known` is the file's `signature` after an earlier append."""
+        file = (known and self.volume.reopen(path, known)) or self.open_in_place(
             path, create=create, exclusive=exclusive, append=True, allow_shared=allow_shared
         )
         return Appender(self.volume, path, file, path[-1].endswith(".jsonl"))

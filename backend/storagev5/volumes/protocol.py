@@ -90,6 +90,12 @@ class Stat(NamedTuple):
         return self.mode & 0o1777
 
 
+def signature(found: Stat) -> int:
+    """Changes with everything but the access time."""
+    # An int of at most 60 bits takes a third less memory, and a mount holds one for every inode.
+    return hash(found[:8]) & (1 << 60) - 1
+
+
 class StreamBusy(VersionChanged):
     """A program that bypasses statefs is writing to the stream. Nothing was changed."""
 
@@ -306,6 +312,13 @@ class Volume(Protocol):
 
     def open(self, path: Path, *, allow_shared: bool = False) -> OpenFile:
         """Open a regular file to read. Only `allow_shared` accepts a second hard link."""
+
+    def reopen(self, path: Path, known: int) -> OpenFile | None:
+        """A file that was opened before, to read or append, if its `signature` is still `known`.
+
+        What was checked then holds, so this is the cheaper way. None says nothing: open it as usual.
+        """
+        return None
 
     def read(self, path: Path, limit: int, allow_shared: bool = False) -> tuple[bytes, Stat]:
         """A whole file, and its `stat` from before it was read. `TooLarge` past `limit` bytes."""

@@ -14,7 +14,14 @@ from storagev5.volumes.disk.files import DiskFile, DiskStagedFile, apply_attribu
 from storagev5.volumes.disk.handover import Handover
 from storagev5.volumes.disk.hardening import SAFE, open_regular, open_sole
 from storagev5.volumes.disk.links import HostPaths
-from storagev5.volumes.disk.syscalls import descriptor_path, names_argument, release, store_error, to_stat
+from storagev5.volumes.disk.syscalls import (
+    descriptor_path,
+    names_argument,
+    open_beneath,
+    release,
+    store_error,
+    to_stat,
+)
 from storagev5.volumes.protocol import (
     ASIDE,
     PRIVATE,
@@ -29,6 +36,7 @@ from storagev5.volumes.protocol import (
     Watcher,
     is_outside,
     new_aside_name,
+    signature,
     too_large,
 )
 
@@ -135,6 +143,19 @@ class DiskVolume(Volume):
         with self._directories.parent(path) as parent:
             fd, opened = open_regular(parent, path) if allow_shared else open_sole(parent, path, os.O_RDONLY)
         return DiskFile(fd, path, opened, writable=False)
+
+    def reopen(self, path: Path, known: int) -> OpenFile | None:
+        fd = open_beneath(self.root_fd, path, os.O_RDONLY | SAFE)
+        if fd < 0:
+            return None
+        try:
+            file = DiskFile(fd, path, os.fstat(fd), False)
+            if signature(file.opened) == known and file.opened.links == 1:
+                return file
+        except OSError:
+            pass
+        release(fd)
+        return None
 
     def read(self, path: Path, limit: int, allow_shared: bool = False) -> tuple[bytes, Stat]:
         """`open` and `read_all` with fewer Python calls, which are most of a small value's cost."""
