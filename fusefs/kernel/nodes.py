@@ -155,7 +155,7 @@ class Nodes:
 
     def free_number(self, identity: Hashable) -> int:
         """Derived from the identity, so that a file keeps its number when the kernel forgets it."""
-        ino = self._kept_numbers.get(identity) or (hash((identity, self._salt)) & _NUMBER_MASK) + 2
+        ino = self._kept_numbers.get(identity) or hash((identity, self._salt)) & _NUMBER_MASK | 2
         while ino in self.by_ino:
             ino += 1
         return ino
