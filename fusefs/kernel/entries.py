@@ -164,8 +164,9 @@ class Entries:
             for draft in own or drafts:
                 draft.node.access = target.access
                 draft.move(target.path, new)
-            for draft in (own or drafts) if source.path[:-1] != target.path[:-1] else ():
-                await draft.restage()
+            if source.path[:-1] != target.path[:-1]:
+                for draft in own or drafts:
+                    await draft.restage()
         if not own:
             self._retire(target.path, replaced)
             if screens:

@@ -162,7 +162,10 @@ def _checked_status(pid: int) -> list[bytes]:
 def _family_is_writing(pid: int, fields: list[bytes], inodes: Collection[int], since: Moment) -> bool:
     if not int(fields[_FLAGS]) & _PF_EXITING and is_writing(pid, inodes):
         return True
-    for child in _children(pid) if _may_have_forked(since) else ():
+    if not _may_have_forked(since):
+        return False
+    since = since._replace(last_pid=None)  # Or each descendant would ask again.
+    for child in _children(pid):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             child_fields = _checked_status(child)
             # A child that is older than the open cannot have inherited it.

@@ -1,13 +1,12 @@
 """The first walk and the first reads after mounting, with the disk's cache full and empty."""
 
 import os
-from statistics import median
 
 from scripts.benchmarks.kit import Target
-from scripts.benchmarks.kit.mounts import OURS, VIEWS, mounted
-from scripts.benchmarks.kit.races import Times
-from scripts.benchmarks.kit.timing import drop_caches, in_turns
-from scripts.benchmarks.kit.workloads import make_loads, measure, populated_root
+from scripts.benchmarks.kit.mounts import OURS, VIEWS
+from scripts.benchmarks.kit.races import race_on_new_mounts
+from scripts.benchmarks.kit.timing import drop_caches
+from scripts.benchmarks.kit.workloads import make_loads, populated_root
 
 
 def run(bench):
@@ -17,14 +16,9 @@ def run(bench):
     os.sync()
 
     def first_times(rounds, empty_caches):
-        figures = {(load, name): [] for load in loads for name in contenders}
-        for name in in_turns(contenders, rounds):
-            with mounted(bench, name, root) as site:
-                if empty_caches:
-                    drop_caches()
-                for load in loads:
-                    figures[load, name].append(measure(loads[load], site))
-        return Times({pair: median(values) for pair, values in figures.items()})
+        return race_on_new_mounts(
+            bench, loads, contenders, rounds, lambda: root, lambda _: empty_caches and drop_caches()
+        )
 
     times = first_times(min(bench.rounds, 3), empty_caches=False)
     yield times.table("First use after mounting; the disk's cache is full", loads, targets(times))

@@ -3,17 +3,14 @@
 import os
 import random
 import subprocess
-from statistics import median
 
 from scripts.benchmarks.kit import check, trees
-from scripts.benchmarks.kit.mounts import OURS, VIEWS, mounted
-from scripts.benchmarks.kit.races import Times
-from scripts.benchmarks.kit.timing import in_turns
+from scripts.benchmarks.kit.mounts import OURS, VIEWS
+from scripts.benchmarks.kit.races import race_on_new_mounts
 from scripts.benchmarks.kit.workloads import (
     Append,
     Load,
     Overwrite,
-    measure,
     populated_root,
     record,
     replace_durably,
@@ -99,12 +96,14 @@ def run(bench):
         }
     )
     contenders = bench.chosen_contenders("ext4", *VIEWS, "bindfs")
-    figures = {(load, name): [] for load in loads for name in contenders}
-    for name in in_turns(contenders, min(bench.rounds, 3)):
+
+    def new_root():
         root = populated_root(bench, loads)
         os.sync()
-        with mounted(bench, name, root) as site:
-            subprocess.run(["find", site.shown.notes, "-ls"], stdout=subprocess.DEVNULL, check=True)
-            for load in loads:
-                figures[load, name].append(measure(loads[load], site))
-    yield Times({pair: median(values) for pair, values in figures.items()}).table("Other writes", loads)
+        return root
+
+    def walk(site):
+        subprocess.run(["find", site.shown.notes, "-ls"], stdout=subprocess.DEVNULL, check=True)
+
+    times = race_on_new_mounts(bench, loads, contenders, min(bench.rounds, 3), new_root, walk)
+    yield times.table("Other writes", loads)

@@ -54,7 +54,7 @@ def charge(size: int) -> int:
     return max(BLOCK, -(-size // BLOCK) * BLOCK)
 
 
-def _total(versions: Iterable[Version]) -> int:
+def total_charge(versions: Iterable[Version]) -> int:
     return sum(charge(version.size) for version in versions)
 
 
@@ -65,13 +65,13 @@ def survivors(
     oldest = now_ns - retention.max_age_ns
     young = sorted((version for version in versions if version.time_ns > oldest), reverse=True)
     left = retention.max_bytes
-    if _total(young) <= left:
+    if total_charge(young) <= left:
         return young
     kept, ranks = [], _ranks(young, namespace_of)
     for number, rank in enumerate(ranks, 1):
         # A flood of deletions must not cost every other file its only earlier version.
-        reserved = min(sum(map(_total, ranks[number:_RANKS_OF_LAST_COPIES])), left // 8)
-        wanted = _total(version for version in rank if charge(version.size) <= left)
+        reserved = min(sum(map(total_charge, ranks[number:_RANKS_OF_LAST_COPIES])), left // 8)
+        wanted = total_charge(version for version in rank if charge(version.size) <= left)
         spare = 0 if wanted <= left - reserved else reserved + int(left * (1 - _REFILL))
         for version in rank:
             if charge(version.size) <= left - spare or (version is rank[0] and charge(version.size) <= left):

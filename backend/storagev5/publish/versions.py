@@ -12,7 +12,7 @@ from storagev5.keys.layout import Layout
 from storagev5.publish import tally
 from storagev5.publish.files import make_directories, write_private
 from storagev5.publish.origins import ORIGINS, Origins, read_origins, write_origins
-from storagev5.publish.retention import RETENTION, Retention, charge, read_retention, survivors
+from storagev5.publish.retention import RETENTION, Retention, charge, read_retention, survivors, total_charge
 from storagev5.publish.tally import Need
 from storagev5.publish.version_names import (
     MARKER,
@@ -174,7 +174,7 @@ class Versions:
             self._remove(version.stored)
         expiry = min((version.time_ns for version in kept), default=now) + retention.max_age_ns
         due = max(expiry, now + min(retention.max_age_ns // 100, 3600 * _SECOND_NS))
-        used = sum(charge(version.size) for version in kept)
+        used = total_charge(kept)
         try:
             tally.reset(self._volume, used + max(self._credit, 0), due, since)
         except StoreError:

@@ -4,11 +4,11 @@ import os
 import time
 from contextlib import ExitStack
 from functools import partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from scripts.benchmarks.kit.mounts import LABELS, mounted
 from scripts.benchmarks.kit.tables import Table
-from scripts.benchmarks.kit.timing import alternate
+from scripts.benchmarks.kit.timing import alternate, in_turns
 from scripts.benchmarks.kit.workloads import measure, populated_root
 
 # Real use comes back to a file after more than the second for which libfuse caches by default.
@@ -53,6 +53,17 @@ def race_on_own_roots(bench, loads, contenders, crew=None):
     with ExitStack() as stack:
         sites = [stack.enter_context(mounted(bench, name, root)) for name, root in roots.items()]
         return race(bench, loads, sites, crew)
+
+
+def race_on_new_mounts(bench, loads, contenders, rounds, root_for_turn, prepare):
+    """Each turn is a new mount of `root_for_turn()`, on which `prepare` and then each load run once."""
+    figures = {(load, name): [] for load in loads for name in contenders}
+    for name in in_turns(contenders, rounds):
+        with mounted(bench, name, root_for_turn()) as site:
+            prepare(site)
+            for load in loads:
+                figures[load, name].append(measure(loads[load], site))
+    return Times({pair: median(values) for pair, values in figures.items()})
 
 
 def race(bench, loads, sites, crew=None, warm=()):

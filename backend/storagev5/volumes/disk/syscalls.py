@@ -5,7 +5,6 @@ import errno
 import functools
 import os
 import struct
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,7 +15,6 @@ RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
 _SYS_OPENAT2 = 437
 _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 4, 8
-_ENCODING = sys.getfilesystemencoding()
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _syscall = ctypes.CDLL(None).syscall
@@ -40,9 +38,7 @@ def open_beneath(directory_fd: int, names: Path, flags: int) -> int:
     route = "/".join(names)
     if route.count("/") >= len(names) or "\0" in route or ".." in names or "" in names:
         return -1
-    fd: int = _syscall(
-        _SYS_OPENAT2, directory_fd, route.encode(_ENCODING, "surrogateescape"), _open_how(flags), 24
-    )
+    fd: int = _syscall(_SYS_OPENAT2, directory_fd, os.fsencode(route), _open_how(flags), 24)
     return fd
 
 
